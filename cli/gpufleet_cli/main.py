@@ -1,0 +1,31 @@
+"""The `gpufleet` command. Each subcommand's module imports what it needs only when it runs."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from gpufleet.findings import Refusal
+
+COMMANDS = ("check", "doctor", "sandbox", "ephemeral", "reap", "init", "catalog", "schema", "bootstrap")
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _root() -> None:
+    """Does what Pulumi does not. To deploy, run `pulumi up`."""
+
+
+for _name in COMMANDS:
+    if find_spec(f"gpufleet_cli.{_name}"):
+        app.command(_name)(import_module(f"gpufleet_cli.{_name}").command)
+
+
+def main() -> None:
+    try:
+        app()
+    except Refusal as refusal:
+        print(refusal, file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,75 @@
+"""Turns the STACK argument into a stack file, without the Pulumi CLI."""
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+from ruamel.yaml import YAML, YAMLError
+
+from gpufleet.spec.stackfile import FLEET_KEY, StackFile
+from gpufleet.stack import Stack
+
+
+@dataclass(frozen=True)
+class Project:
+    file: Path
+    name: str
+    stacks_dir: Path
+
+
+@dataclass(frozen=True)
+class StackRef:
+    name: str
+    path: Path
+    project: Project | None  # None for a file that stands alone
+
+    def stack(self, file: StackFile) -> Stack:
+        """The stack as far as its file tells: the names of its secrets, and empty values."""
+        names = [key for key in file.config if key.startswith("gpufleet:") and key != FLEET_KEY]
+        secrets = {name.removeprefix("gpufleet:"): "" for name in names}
+        return Stack(self.project.name if self.project else "gpufleet", self.name, secrets)
+
+
+def find_project(start: Path) -> Project | None:
+    for folder in (start, *start.parents):
+        for file in (folder / "Pulumi.yaml", folder / "Pulumi.yml"):
+            if file.is_file():
+                try:
+                    settings = YAML(typ="safe").load(file)
+                    return Project(file, str(settings["name"]), folder / settings.get("stackConfigDir", "."))
+                except (YAMLError, KeyError, TypeError, OSError):
+                    raise typer.BadParameter(f"{file} is not a Pulumi project file with a `name`.") from None
+    return None
+
+
+def find_stack(argument: str | None) -> StackRef:
+    """`argument` is a stack's name or a file's path; None means the selected stack."""
+    if argument and Path(argument).is_file():
+        path = Path(argument).absolute()
+        return StackRef(re.sub(r"^Pulumi\.|\.ya?ml$", "", path.name), path, find_project(path.parent))
+    if argument and argument.endswith((".yaml", ".yml")):
+        raise typer.BadParameter(f"There is no file {argument}.", param_hint="STACK")
+    project = find_project(Path.cwd())
+    if project is None:
+        raise typer.BadParameter("No Pulumi.yaml here or above. Give a stack file's path.", param_hint="STACK")
+    files = {path.stem.removeprefix("Pulumi."): path for path in sorted(project.stacks_dir.glob("Pulumi.*.y*ml"))}
+    name = (argument or _selected_stack(project) or "").rpartition("/")[2]
+    if name not in files:
+        problem = f"There is no stack file for {name!r}" if name else "No stack is selected"
+        raise typer.BadParameter(f"{problem}. Name one of: {', '.join(files) or '(none)'}.", param_hint="STACK")
+    return StackRef(name, files[name], project)
+
+
+def _selected_stack(project: Project) -> str | None:
+    if name := os.environ.get("PULUMI_STACK"):
+        return name
+    home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+    digest = hashlib.sha1(str(project.file).encode(), usedforsecurity=False).hexdigest()
+    try:
+        return str(json.loads((home / "workspaces" / f"{project.name}-{digest}-workspace.json").read_text())["stack"])
+    except (OSError, ValueError, KeyError):
+        return None

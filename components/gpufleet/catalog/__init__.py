@@ -1,0 +1,1 @@
+"""Dated data on GPUs, prices, versions and what fits what."""

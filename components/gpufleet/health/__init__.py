@@ -1,0 +1,1 @@
+"""Probes of a live cluster. The gates and the doctor are built on them."""

@@ -1,0 +1,19 @@
+"""The cloud's side of a pool: the links of the chain that come before Kubernetes."""
+
+from dataclasses import dataclass
+
+from gpufleet.findings import Finding
+
+
+@dataclass(frozen=True)
+class CloudPool:
+    key: str
+    exists: bool
+    wanted: int = 0  # machines that the cloud was asked for
+    running: int | None = None  # None when the cloud does not say
+    # Causes that only the cloud can see, with evidence and fix; unchecked where it would not tell us.
+    # `rule` is one of: pool-failed, quota-exhausted, no-capacity, join-policy, native-pod-networking,
+    # pod-subnet-full, gpu-monitoring, rdma-plugins, stale-nodes, host-setup.
+    causes: tuple[Finding, ...] = ()
+    hopeless: bool = False  # waiting cannot heal it, so a gate stops now
+    billed: str = ""  # what goes on costing money, such as "2 × BM.GPU.H100.8"

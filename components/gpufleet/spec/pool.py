@@ -1,0 +1,188 @@
+"""`pools.<key>`: one group of identical GPU machines."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from gpufleet.catalog.machines import find_machine_type
+from gpufleet.spec.base import Block, Invalid
+from gpufleet.spec.values import (
+    Count,
+    Duration,
+    Key,
+    LabelKey,
+    LabelValue,
+    Line,
+    Lines,
+    Number,
+    OneOrMany,
+    Positive,
+    Switch,
+    Text,
+    line,
+    matching,
+    one_of,
+    switch,
+)
+
+
+class Size(Block):
+    min: Count
+    """The fewest nodes."""
+    max: Count
+    """The most nodes. Quota warnings and budgets are judged here."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if isinstance(value, Mapping | Size):
+            return value
+        if isinstance(value, bool) or not re.fullmatch(r"[0-9]{1,6}(\.0+)?", str(value).strip()):
+            raise Invalid("is not a number of nodes", "Write a whole number, or `{min: 0, max: 4}` to autoscale.")
+        return {"min": value, "max": value}
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min > self.max:
+            raise Invalid("has `min` above `max`", "Lower `min` or raise `max`.")
+        return self
+
+    @property
+    def autoscaled(self) -> bool:
+        return self.min != self.max
+
+
+class Taint(Block):
+    key: LabelKey
+    """The taint's key."""
+    value: LabelValue = ""
+    """The taint's value."""
+    effect: Annotated[
+        Literal["NoSchedule", "PreferNoSchedule", "NoExecute"], one_of("NoSchedule", "PreferNoSchedule", "NoExecute")
+    ]
+    """What happens to pods that do not tolerate it."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        pair, colon, effect = value.rpartition(":")
+        if not colon:
+            raise Invalid("has no effect", "Write `key=value:Effect`, such as `team=ml:NoSchedule`.")
+        key, _, taint_value = pair.partition("=")
+        return {"key": key, "value": taint_value, "effect": effect}
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+class Spot(Block):
+    max_price: Annotated[Number, Field(gt=0)] | None = None
+    """Dollars an hour for one machine. By default, the on-demand price."""
+
+
+class Verify(Block):
+    min_ready: Positive | None = None
+    """How many nodes must come up. By default, all of them."""
+    timeout: Duration | None = None
+    """How long to wait for the pool's GPUs, such as `45m`."""
+    image: Line | None = None
+    """The vector-add image."""
+    min_bus_bandwidth: Annotated[Number, Field(gt=0)] | None = None
+    """The fabric test's floor, in GB/s."""
+
+
+def _block_or_switch(value: Any) -> Any:
+    """`true` is the block with its defaults, and `false` is no block."""
+    if value is None or isinstance(value, Mapping | Block):
+        return value
+    return {} if switch(value) else None
+
+
+def _catalog_spelling(name: str) -> str:
+    machine = find_machine_type(name)
+    return machine.name if machine else name
+
+
+def _os_name(value: Any) -> str:
+    name = re.sub(r"[\s_-]+", "-", str(value) if value in (22.04, 24.04) else line(value)).lower()
+    name = re.sub(r"^(canonical-)?(ubuntu-?)?(2[24]\.04)(-lts)?$", r"ubuntu-\3", name)
+    return {"jammy": "ubuntu-22.04", "noble": "ubuntu-24.04"}.get(name, name)
+
+
+def _driver(value: Any) -> str:
+    if isinstance(value, int | float) and not isinstance(value, bool) and value in range(100, 1000):
+        return str(int(value))
+    return re.sub(r"^r(?=[0-9])", "", line(value).lower())
+
+
+Driver = Annotated[
+    str,
+    BeforeValidator(_driver),
+    matching(
+        r"preinstalled|[0-9]{3}(\.[0-9]+){0,2}",
+        "a driver",
+        'Write a branch (580), a version in quotes ("580.173.02") or `preinstalled`.',
+    ),
+]
+Network = Literal["standard", "cluster-network", "compute-cluster", "efa"]
+
+
+class PoolSpec(Block):
+    type: Annotated[Line, AfterValidator(_catalog_spelling)]
+    """An EC2 instance type or an OCI shape. `gpufleet catalog` lists them."""
+    size: Size
+    """A number of nodes, or `{min, max}` to autoscale."""
+    name: Line | None = None
+    """The pool's name in the cloud. By default, its key."""
+    renamed_from: Key | None = None
+    """The pool's former key, so that a new key replaces nothing."""
+    zone: Line | None = None
+    """An AWS zone, or an OCI availability domain such as `AD-1`."""
+    subnet: Line | None = None
+    """The subnet's id."""
+    security_groups: Lines = ()
+    """More security groups (AWS) or NSGs (OCI), by id."""
+    tags: dict[Line, Line] = Field(default_factory=dict)
+    """Cloud tags, over the stack's."""
+    ssh_keys: Lines = ()
+    """Public keys that may log in. Not on ROSA."""
+    labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    """Node labels."""
+    taints: Annotated[tuple[Taint, ...], OneOrMany] = ()
+    """Node taints, each `key=value:Effect` or a mapping."""
+    gpu_taint: Switch = True
+    """Whether to add `nvidia.com/gpu=present:NoSchedule`, which keeps other pods off the pool."""
+    disk_gb: Positive | None = None
+    """The boot disk's size."""
+    spot: Annotated[Spot | None, BeforeValidator(_block_or_switch)] = None
+    """`true` or `{maxPrice}` for spot (AWS) or preemptible (OCI) machines."""
+    reservation: Line | None = None
+    """A capacity reservation's id."""
+    os: Annotated[str, BeforeValidator(_os_name)] | None = None
+    """`ubuntu-22.04` (the default) or `ubuntu-24.04`. Not on ROSA."""
+    image: Line | None = None
+    """An image's id, in place of the newest Ubuntu. Not on ROSA."""
+    cloud_init: Text | None = None
+    """Your own cloud-config or script, run as well as ours. Not on ROSA."""
+    kubernetes_version: Line | None = None
+    """The nodes' version. By default, the cluster's. OKE only."""
+    max_pods: Positive | None = None
+    """Pods a node. OKE only."""
+    network: Annotated[Network, one_of("standard", "cluster-network", "compute-cluster", "efa")] = "standard"
+    """The network between the pool's machines."""
+    managed: Switch | None = None
+    """Whether OKE manages the nodes. It does by default, and never on a cluster network."""
+    driver: Driver | None = None
+    """The pool's own driver, in place of `operators.driver`."""
+    mig: Annotated[Line, AfterValidator(str.lower)] | None = None
+    """A MIG profile, such as `1g.10gb`."""
+    time_slices: Positive | None = None
+    """How many pods share each GPU."""
+    verify: Annotated[Verify | None, BeforeValidator(_block_or_switch)] = Field(default_factory=Verify)
+    """How the pool is proven, or `false` to leave it unproven."""
+    adopt: Switch = False
+    """Take over an existing pool of this name, which then outlives the stack."""
+    protect: Switch | None = None
+    """Refuse to delete or replace the pool. True by default for bare metal and reservations, unless ephemeral."""

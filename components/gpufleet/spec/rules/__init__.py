@@ -1,0 +1,1 @@
+"""What cannot work, judged from the spec and the catalog alone. Each module has `check(spec)`."""

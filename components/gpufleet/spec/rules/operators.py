@@ -1,0 +1,10 @@
+"""Operator, driver, sharing and scheduler settings that cannot work."""
+
+from collections.abc import Iterator
+
+from gpufleet.findings import Finding
+from gpufleet.spec.fleet import FleetSpec
+
+
+def check(spec: FleetSpec) -> Iterator[Finding]:
+    yield from ()

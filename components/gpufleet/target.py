@@ -1,0 +1,89 @@
+"""What the fleet, the doctor and `reap` ask of ROSA, OKE and plain hosts.
+
+Each of those packages has a module `target` whose `TARGET` fits `Target`. Importing one imports no cloud SDK.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from gpufleet.findings import Finding
+from gpufleet.health.cloud import CloudPool
+from gpufleet.kube.cluster import Cluster
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.stack import Stack
+
+if TYPE_CHECKING:
+    import pulumi
+
+    from gpufleet.kube.access import ClusterAccess
+
+Facts = TypeVar("Facts")
+
+
+@dataclass(frozen=True)
+class Foundation:
+    """What a target builds before the cluster's API can be used: nothing, unless it creates the cluster."""
+
+    kubeconfig: "pulumi.Output[str] | None" = None
+    resources: "Sequence[pulumi.Resource]" = ()  # operators are installed after these and removed before them
+    details: Any = None  # the target's own, handed back to `build`
+
+
+@dataclass(frozen=True)
+class Built:
+    # By pool key, a value that resolves once the cloud has accepted the pool, and changes when its nodes will.
+    revisions: "Mapping[str, pulumi.Output[str]]"
+    outputs: Mapping[str, Any] = field(default_factory=dict)  # stack outputs of the target's own
+
+
+@dataclass(frozen=True)
+class TaggedPool:
+    """A pool in the cloud that carries `STACK_TAG`, whichever stack made it."""
+
+    id: str
+    name: str
+    type: str
+    size: int
+    tags: Mapping[str, str]
+
+
+class Target(Protocol[Facts]):
+    def discover(self, spec: FleetSpec, stack: Stack) -> Facts:
+        """Reads the cloud, with no engine. Raises `Refusal` when it cannot."""
+
+    def assume(self, spec: FleetSpec, stack: Stack) -> tuple[Facts, list[Finding]]:
+        """Plausible facts without a network, and an unchecked finding for each assumption."""
+
+    def preflight(self, spec: FleetSpec, stack: Stack, facts: Facts) -> list[Finding]:
+        """A pure function of discovered facts."""
+
+    def cluster(self, spec: FleetSpec, facts: Facts) -> Cluster | None:
+        """None for plain hosts."""
+
+    def found(
+        self, name: str, spec: FleetSpec, stack: Stack, facts: Facts, opts: "pulumi.ResourceOptions"
+    ) -> Foundation: ...
+
+    def build(
+        self,
+        name: str,
+        spec: FleetSpec,
+        stack: Stack,
+        facts: Facts,
+        foundation: Foundation,
+        access: "ClusterAccess | None",
+        opts: "pulumi.ResourceOptions",
+    ) -> Built: ...
+
+    def inspect(self, spec: FleetSpec, stack: Stack) -> list[CloudPool]:
+        """The cloud's side of each pool, for a diagnosis. It reads only, and also runs inside a gate."""
+
+    def tagged_pools(self, spec: FleetSpec) -> list[TaggedPool]:
+        """Every stack's pools on this spec's cluster, or in its region."""
+
+
+def target_of(spec: FleetSpec) -> Target[Any]:
+    target: Target[Any] = import_module(f"gpufleet.{spec.target}.target").TARGET
+    return target
