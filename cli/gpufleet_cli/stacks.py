@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import typer
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from gpufleet.spec.stackfile import FLEET_KEY, StackFile
 from gpufleet.stack import Stack

@@ -1,0 +1,80 @@
+"""GpuFleet: a spec in, components out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pulumi
+
+from gpufleet.kube.cluster import Cluster
+from gpufleet.pools import POOL_LABEL, PoolPlan, plan_pools
+from gpufleet.report import report
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.stack import Stack
+from gpufleet.survey import Survey
+from gpufleet.survey import survey as survey_cloud
+from gpufleet.target import Foundation, target_of
+
+
+class GpuFleet(pulumi.ComponentResource):
+    """Every pool of one stack, the software that they need, and the proof that their GPUs work.
+
+    Without a `survey` it reads the cloud first. It raises `Refusal`, with nothing registered, when that finds an error.
+    """
+
+    outputs: dict[str, Any]
+
+    def __init__(
+        self,
+        name: str,
+        spec: FleetSpec,
+        stack: Stack | None = None,
+        survey: Survey | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        stack = stack or Stack(pulumi.get_project(), pulumi.get_stack())
+        if survey is None:
+            survey = survey_cloud(spec, stack)
+            report(survey.findings)
+        ephemeral = spec.ephemeral.model_dump() if spec.ephemeral else None
+        inputs = {"target": spec.target, "owner": spec.owner, "ephemeral": ephemeral}
+        super().__init__("gpufleet:index:GpuFleet", name, inputs, opts)
+
+        target, child = target_of(spec), pulumi.ResourceOptions(parent=self)
+        foundation = target.found(name, spec, stack, survey.facts, child)
+        if survey.cluster is None:
+            self.outputs = dict(target.build(name, spec, stack, survey.facts, foundation, None, child).outputs)
+        else:
+            self.outputs = self._on_cluster(name, spec, stack, survey, survey.cluster, foundation)
+        self.register_outputs({"pools": self.outputs.get("pools")})
+
+    def _on_cluster(
+        self, name: str, spec: FleetSpec, stack: Stack, survey: Survey, cluster: Cluster, foundation: Foundation
+    ) -> dict[str, Any]:
+        # Plain hosts have no use for the Kubernetes SDK.
+        from gpufleet.health.proof import GpuProof
+        from gpufleet.kube.access import connect
+        from gpufleet.operators.component import GpuOperators
+        from gpufleet.operators.installed import Installed
+        from gpufleet.schedulers.install import install_scheduler
+
+        child = pulumi.ResourceOptions(parent=self)
+        once_founded = pulumi.ResourceOptions(parent=self, depends_on=list(foundation.resources))
+        plans = plan_pools(spec)
+        access = connect(f"{name}-kubernetes", cluster, survey.locator, foundation.kubeconfig, once_founded)
+        built = target_of(spec).build(name, spec, stack, survey.facts, foundation, access, child)
+        installed = survey.installed or Installed()
+        operators = GpuOperators(f"{name}-operators", access, plans, spec, stack, installed, once_founded)
+        scheduling = install_scheduler(f"{name}-scheduler", access, plans, spec, stack, operators, once_founded)
+        proof = GpuProof(f"{name}-proof", access, plans, built.revisions, operators.software, spec, stack, once_founded)
+        pools = proof.pools.apply(lambda proven: {plan.key: _pool_output(plan, proven) for plan in plans})
+        return {**built.outputs, **operators.outputs, **scheduling, "pools": pools}
+
+
+def _pool_output(plan: PoolPlan, proven: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {
+        "type": plan.machine.name,
+        "resource": plan.resource,
+        "nodeSelector": {POOL_LABEL: plan.key},
+        "tolerations": plan.tolerations,
+        **(proven or {}).get(plan.key, {}),
+    }
