@@ -1,0 +1,27 @@
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+pytest_plugins = [name for name in ("tests.support.rehearsal", "tests.support.cluster") if find_spec(name)]
+
+
+def pytest_configure():
+    # No test may find a real login or ask a metadata address for one.
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "OCI_", "OCM_", "RHCS_", "ROSA_")):
+            del os.environ[name]
+    nowhere = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG", "OCI_CONFIG_FILE", "OCM_CONFIG")
+    os.environ.update(dict.fromkeys(nowhere, os.devnull), AWS_EC2_METADATA_DISABLED="true")
+
+
+@pytest.fixture(scope="session")
+def upstream():
+    """Other projects' CRDs, chart values and OpenAPI, which are not ours to ship."""
+    folder = Path(os.environ.get("GPUFLEET_UPSTREAM") or ROOT.parent / "shared" / "upstream")
+    if not folder.is_dir():
+        pytest.skip(f"contract tests need upstream files in {folder}; set GPUFLEET_UPSTREAM")
+    return folder
