@@ -1,0 +1,127 @@
+"""Version sets, and which operator, driver, GPU, OS and cluster versions go together.
+
+A published set never changes, because a stack that names it would get a new driver by upgrading gpufleet. Add a set.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpufleet.catalog.gpus import gpu_model
+from gpufleet.catalog.machines import MachineType
+from gpufleet.findings import Refusal, error
+
+PREINSTALLED = "preinstalled"
+Release = tuple[int, int]  # major and minor
+_NGC = "https://helm.ngc.nvidia.com/nvidia"
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    version: str
+    repository: str  # https://, or the oci:// path that holds the chart
+
+
+@dataclass(frozen=True)
+class OperatorRelease:
+    """What NVIDIA validated one release of the GPU operator on. Each range includes its ends."""
+
+    release: Release
+    kubernetes: tuple[Release, Release]
+    openshift: tuple[Release, Release]
+    drivers: tuple[str, ...]  # its default first
+    systems: tuple[str, ...] = ("ubuntu-22.04", "ubuntu-24.04", "rhcos")
+
+    @property
+    def channel(self) -> str:
+        """Its OLM channel."""
+        return f"v{dotted(self.release)}"
+
+
+@dataclass(frozen=True)
+class VersionSet:
+    name: str
+    nfd: Chart
+    gpu_operator: Chart
+    network_operator: Chart
+    operatorhub: Chart
+    kueue: Chart
+    drivers: tuple[str, ...]  # one version of each branch, in order of preference
+    operators: tuple[OperatorRelease, ...]  # newest first
+    vector_add_image: str
+
+    def driver(self, written: str | None, machine: MachineType | None = None) -> str | None:
+        """The full version for what a stack says: nothing (the first that runs `machine`), a branch or a version.
+
+        `preinstalled` and full versions come back as they are. None means a branch that this set does not have.
+        """
+        if written is None:
+            return next(iter(self.drivers_for(machine) if machine else ()), self.drivers[0])
+        if written == PREINSTALLED or "." in written:
+            return written
+        return next((version for version in self.drivers if driver_branch(version) == int(written)), None)
+
+    def drivers_for(self, machine: MachineType) -> list[str]:
+        return [version for version in self.drivers if driver_fits(version, machine) is not False]
+
+    def operator(self, version: str) -> OperatorRelease | None:
+        """By a chart version or an OLM channel; None for a release that this set does not describe."""
+        return next((known for known in self.operators if known.release == release_of(version)), None)
+
+
+VERSION_SETS: Mapping[str, VersionSet] = {
+    "2026-12": VersionSet(
+        name="2026-12",
+        nfd=Chart("node-feature-discovery", "0.19.0", "oci://registry.k8s.io/nfd/charts"),
+        gpu_operator=Chart("gpu-operator", "v26.7.0", _NGC),
+        network_operator=Chart("network-operator", "26.4.1", _NGC),
+        operatorhub=Chart("operatorhub", "0.1.2", "https://rh-mobb.github.io/helm-charts/"),
+        kueue=Chart("kueue", "0.19.2", "oci://registry.k8s.io/kueue/charts"),
+        # R580 leads: it runs every GPU from Pascal to Blackwell, and is supported until June 2028 (R595: March 2027).
+        drivers=("580.173.02", "595.91.07", "610.57.04", "535.309.01"),
+        operators=(
+            OperatorRelease(
+                (26, 7), ((1, 33), (1, 36)), ((4, 18), (4, 22)), ("595.91.07", "610.57.04", "580.173.02", "535.309.01")
+            ),
+        ),
+        vector_add_image="nvcr.io/nvidia/k8s/cuda-sample:vectoradd-cuda12.5.0-ubuntu22.04",
+    ),
+}
+FIRST_SET = min(VERSION_SETS)
+NEWEST_SET = max(VERSION_SETS)
+
+
+def version_set(name: str | None) -> VersionSet:
+    """The first set when a stack names none. Raises `Refusal` for a name that is not a set."""
+    found = VERSION_SETS.get(name or FIRST_SET)
+    if found is None:
+        fix = f"Write one of: {', '.join(VERSION_SETS)}. A later set needs a later gpufleet."
+        raise Refusal(error("version-set", "versions", f"{name!r} is not a version set.", fix))
+    return found
+
+
+def driver_branch(version: str) -> int:
+    return int(version.partition(".")[0])
+
+
+def driver_fits(version: str, machine: MachineType) -> bool | None:
+    """Whether a branch or version can run the machine's GPU; None for `preinstalled` or a GPU that we do not know."""
+    model = gpu_model(machine)
+    return None if model is None or version == PREINSTALLED else model.runs_on(driver_branch(version))
+
+
+def newest_cuda(version: str) -> int:
+    """The newest major version of CUDA that a driver runs."""
+    branch = driver_branch(version)
+    return 13 if branch >= 580 else 12 if branch >= 525 else 11 if branch >= 450 else 10
+
+
+def release_of(version: str | None) -> Release | None:
+    """(26, 7) from `v26.7.0`, `v26.7` or `gpu-operator-certified.v26.7.0`; None from `stable`."""
+    found = re.search(r"([0-9]{1,4})\.([0-9]{1,4})", version or "")
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def dotted(release: Release) -> str:
+    return f"{release[0]}.{release[1]}"
