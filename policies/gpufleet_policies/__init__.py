@@ -1,0 +1,1 @@
+"""Rules and cost. The same rules run in CrossGuard (`pack`) and in `gpufleet check` (on `planning`)."""
