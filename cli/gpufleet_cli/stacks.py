@@ -8,18 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import typer
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
-from gpufleet.spec.stackfile import FLEET_KEY, StackFile
+from gpufleet.spec.config import secrets_in
+from gpufleet.spec.project import Project, find_project
+from gpufleet.spec.stackfile import StackFile
 from gpufleet.stack import Stack
-
-
-@dataclass(frozen=True)
-class Project:
-    file: Path
-    name: str
-    stacks_dir: Path
 
 
 @dataclass(frozen=True)
@@ -30,21 +23,8 @@ class StackRef:
 
     def stack(self, file: StackFile) -> Stack:
         """The stack as far as its file tells: the names of its secrets, and empty values."""
-        names = [key for key in file.config if key.startswith("gpufleet:") and key != FLEET_KEY]
-        secrets = {name.removeprefix("gpufleet:"): "" for name in names}
+        secrets = dict.fromkeys(secrets_in(file.config), "")
         return Stack(self.project.name if self.project else "gpufleet", self.name, secrets)
-
-
-def find_project(start: Path) -> Project | None:
-    for folder in (start, *start.parents):
-        for file in (folder / "Pulumi.yaml", folder / "Pulumi.yml"):
-            if file.is_file():
-                try:
-                    settings = YAML(typ="safe").load(file)
-                    return Project(file, str(settings["name"]), folder / settings.get("stackConfigDir", "."))
-                except (YAMLError, KeyError, TypeError, OSError):
-                    raise typer.BadParameter(f"{file} is not a Pulumi project file with a `name`.") from None
-    return None
 
 
 def find_stack(argument: str | None) -> StackRef:
@@ -57,7 +37,7 @@ def find_stack(argument: str | None) -> StackRef:
     project = find_project(Path.cwd())
     if project is None:
         raise typer.BadParameter("No Pulumi.yaml here or above. Give a stack file's path.", param_hint="STACK")
-    files = {path.stem.removeprefix("Pulumi."): path for path in sorted(project.stacks_dir.glob("Pulumi.*.y*ml"))}
+    files = project.stack_files()
     name = (argument or _selected_stack(project) or "").rpartition("/")[2]
     if name not in files:
         problem = f"There is no stack file for {name!r}" if name else "No stack is selected"

@@ -22,8 +22,8 @@ class Finding:
         return asdict(self)
 
     def __str__(self) -> str:
-        where = f"{self.path}: " if self.path else ""
-        return f"{where}{self.message} [{self.rule}]\n  Fix: {self.fix}"
+        where = ", ".join(filter(None, (self.path, self.line and f"line {self.line}")))
+        return f"{where}{': ' if where else ''}{self.message} [{self.rule}]\n  Fix: {self.fix}"
 
 
 def error(rule: str, path: str, message: str, fix: str) -> Finding:

@@ -1,39 +1,57 @@
 """The Pulumi program: read the stack, build a GpuFleet."""
 
 import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pulumi
+from pulumi.runtime.config import get_config_env, is_config_secret
 
 from gpufleet.findings import Refusal
 from gpufleet.report import report
+from gpufleet.spec.config import FLEET_KEY, SECRET_IN_FLEET, check_keys, secrets_in
 from gpufleet.spec.parse import parse
+from gpufleet.spec.project import find_project
+from gpufleet.spec.stackfile import StackFile, read_stack_file
 from gpufleet.stack import Stack
 
 
 def run() -> None:
+    config = get_config_env()
+    raw = _fleet_value(config)
+    file = _source_of(raw)
     try:
-        parsed = parse(_fleet_config())
-        report(parsed.findings)
+        if is_config_secret(FLEET_KEY):
+            raise Refusal(SECRET_IN_FLEET)
+        parsed = parse(raw)
+        report([*check_keys(config, list(filter(is_config_secret, config))), *file.faults, *parsed.findings])
         # Imported late, so that a bad stack is refused before any cloud's SDK loads.
         from gpufleet.fleet import GpuFleet
 
-        fleet = GpuFleet("gpufleet", parsed.require(), Stack(pulumi.get_project(), pulumi.get_stack(), _secrets()))
+        stack = Stack(pulumi.get_project(), pulumi.get_stack(), secrets_in(config))
+        fleet = GpuFleet("gpufleet", parsed.require(), stack)
     except Refusal as refusal:
-        raise pulumi.RunError(f"gpufleet refused this stack, and changed nothing.\n{refusal}") from None
+        located = Refusal(*file.locate(refusal.findings)) if file.text else refusal
+        raise pulumi.RunError(f"gpufleet refused this stack.\n{located}") from None
     for name, value in fleet.outputs.items():
         pulumi.export(name, value)
 
 
-def _fleet_config() -> Any:
-    written = pulumi.runtime.get_config("gpufleet:fleet")
+def _fleet_value(config: Mapping[str, str]) -> Any:
+    written = config.get(FLEET_KEY)
     try:
         return json.loads(written) if written else None
-    except ValueError:
+    except (ValueError, RecursionError):
         return written
 
 
-def _secrets() -> dict[str, str]:
-    config = pulumi.runtime.config.get_config_env()
-    names = [key for key in config if key.startswith("gpufleet:") and key != "gpufleet:fleet"]
-    return {name.removeprefix("gpufleet:"): config[name] for name in names}
+def _source_of(raw: Any) -> StackFile:
+    """The stack's file, which knows lines and what YAML misread; an empty one when the fleet came from elsewhere."""
+    with suppress(Refusal):
+        project = find_project(Path.cwd())
+        path = project.stack_files().get(pulumi.get_stack()) if project else None
+        if path and (file := read_stack_file(path)).fleet == raw:
+            return file
+    return StackFile("", {}, {})

@@ -13,7 +13,7 @@ from gpufleet.spec.operators import OperatorsSpec
 from gpufleet.spec.pool import PoolSpec
 from gpufleet.spec.rosa import AwsLogin, RosaSpec
 from gpufleet.spec.scheduler import SchedulerSpec, TeamSpec
-from gpufleet.spec.values import Key, Line, one_of
+from gpufleet.spec.values import Key, Line, LineOrEmpty, one_of
 
 TargetName = Literal["rosa", "oke", "hosts"]
 
@@ -30,7 +30,7 @@ class KubernetesLogin(Block):
 class FleetSpec(Block):
     owner: Line | None = None
     """Who answers for the bill. It becomes the tag `owner` on every cloud resource."""
-    tags: dict[Line, Line] = Field(default_factory=dict)
+    tags: dict[Line, LineOrEmpty] = Field(default_factory=dict)
     """Tags for every cloud resource."""
     versions: Line | None = None
     """The set of default chart and driver versions, such as `2026-12`. By default, the first set."""

@@ -1,17 +1,26 @@
 """From the value of `gpufleet:fleet` to a spec, or to every fault in it."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from gpufleet.findings import Finding, Refusal, error, errors
-from gpufleet.spec.base import Invalid, StrayKey
+from gpufleet.spec import limits
+from gpufleet.spec.base import squash
+from gpufleet.spec.explain import explain as explain
+from gpufleet.spec.explain import key_path
 from gpufleet.spec.fleet import FleetSpec
 from gpufleet.spec.rules import common, hosts, oke, operators, rosa
+
+NO_FLEET = error(
+    "stack-format",
+    "",
+    "The stack has no `gpufleet:fleet`.",
+    "Under `config:`, add `gpufleet:fleet:` with a target and pools. `gpufleet init` writes an example.",
+)
+ONE_TARGET = error("stack-format", "", "A stack has one target.", "Set exactly one of `rosa`, `oke` and `hosts`.")
 
 
 @dataclass(frozen=True)
@@ -28,37 +37,67 @@ class Parsed:
 
 
 def parse(raw: Any) -> Parsed:
+    if raw is None:
+        return Parsed(None, [NO_FLEET])
+    if limit := limits.exceeded(raw):
+        return Parsed(None, [limit])
     try:
         spec = FleetSpec.model_validate(raw)
     except ValidationError as invalid:
-        return Parsed(None, explain(invalid))
+        return Parsed(None, explain(invalid) + _judge_the_rest(raw, invalid))
     findings = list(judge(spec))
     return Parsed(None if errors(findings) else spec, findings)
 
 
 def judge(spec: FleetSpec) -> Iterator[Finding]:
+    """What cannot work in a well-formed spec."""
     if sum(target is not None for target in (spec.rosa, spec.oke, spec.hosts)) != 1:
-        yield error("stack-format", "", "A stack has one target.", "Set exactly one of `rosa`, `oke` and `hosts`.")
+        yield ONE_TARGET
         return
     yield from common.check(spec)
-    yield from {"rosa": rosa, "oke": oke, "hosts": hosts}[spec.target].check(spec)
+    typed = spec.model_copy(update={"pools": {k: p for k, p in spec.pools.items() if common.has_known_type(spec, p)}})
+    yield from {"rosa": rosa, "oke": oke, "hosts": hosts}[spec.target].check(typed)
     if spec.target != "hosts":
-        yield from operators.check(spec)
+        yield from operators.check(typed)
 
 
-def explain(invalid: ValidationError) -> list[Finding]:
-    """Findings for any `Block` that failed to validate."""
-    return [_finding(details) for details in invalid.errors()]
+def _judge_the_rest(raw: Any, invalid: ValidationError) -> list[Finding]:
+    """Sets the malformed keys aside and judges what is left, so that one run reports every fault."""
+    set_aside: list[str] = []
+    while True:
+        # Without a required key, the block that holds it goes too.
+        paths = [key_path(d)[: -1 if d["type"] == "missing" else None] for d in invalid.errors()]
+        rest = _without(raw, paths)
+        if rest == raw or len(paths) > limits.MAX_POOLS:
+            return []
+        raw = rest
+        set_aside += [".".join(path) + "." for path in paths]
+        try:
+            findings = errors(judge(FleetSpec.model_validate(raw)))
+        except ValidationError as still_invalid:
+            invalid = still_invalid
+        else:
+            return [f for f in findings if not any(_overlap(f.path, path) for path in set_aside)]
 
 
-def _finding(details: ErrorDetails) -> Finding:
-    path = ".".join(str(part).strip() for part in details["loc"] if part != "[key]")
-    received, cause = details["input"], details.get("ctx", {}).get("error")
-    if isinstance(received, StrayKey):
-        return error("stack-format", path, received.message, received.fix)
-    if details["type"] == "missing":
-        return error("stack-format", path, "This key is required.", f"Add `{details['loc'][-1]}`.")
-    got = json.dumps(received, default=str)[:80]
-    if isinstance(cause, Invalid):
-        return error("stack-format", path, f"Got {got}, which {cause.problem}.", cause.fix)
-    return error("stack-format", path, f"Got {got}.", f"{details['msg']}.")
+def _overlap(finding_path: str, set_aside: str) -> bool:
+    if not finding_path:
+        return set_aside.count(".") == 1
+    return f"{finding_path}.".startswith(set_aside) or set_aside.startswith(f"{finding_path}.")
+
+
+def _without(value: Any, paths: list[list[str]]) -> Any:
+    """Drops the deepest key on each path."""
+    if not isinstance(value, Mapping):
+        return value
+    by_first: dict[str, list[list[str]]] = {}
+    for path in filter(None, paths):
+        by_first.setdefault(squash(path[0]), []).append(path[1:])
+    kept = {}
+    for key, item in value.items():
+        below = by_first.get(squash(str(key)))
+        if below is None:
+            kept[key] = item
+        elif all(below) and (smaller := _without(item, below)) != item:
+            kept[key] = smaller
+    return kept

@@ -4,7 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    model_validator,
+)
 
 from gpufleet.catalog.machines import find_machine_type
 from gpufleet.spec.base import Block, Invalid
@@ -15,6 +22,7 @@ from gpufleet.spec.values import (
     LabelKey,
     LabelValue,
     Line,
+    LineOrEmpty,
     Lines,
     Number,
     OneOrMany,
@@ -45,7 +53,7 @@ class Size(Block):
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.min > self.max:
-            raise Invalid("has `min` above `max`", "Lower `min` or raise `max`.")
+            raise Invalid(f"has `min` {self.min} above `max` {self.max}", "Lower `min` or raise `max`.")
         return self
 
     @property
@@ -144,7 +152,7 @@ class PoolSpec(Block):
     """The subnet's id."""
     security_groups: Lines = ()
     """More security groups (AWS) or NSGs (OCI), by id."""
-    tags: dict[Line, Line] = Field(default_factory=dict)
+    tags: dict[Line, LineOrEmpty] = Field(default_factory=dict)
     """Cloud tags, over the stack's."""
     ssh_keys: Lines = ()
     """Public keys that may log in. Not on ROSA."""
@@ -186,3 +194,8 @@ class PoolSpec(Block):
     """Take over an existing pool of this name, which then outlives the stack."""
     protect: Switch | None = None
     """Refuse to delete or replace the pool. True by default for bare metal and reservations, unless ephemeral."""
+
+    @field_serializer("verify", mode="wrap")
+    def _false_when_unproven(self, verify: Verify | None, serialize: SerializerFunctionWrapHandler) -> Any:
+        # An empty value would read back as the default, which is to prove the pool.
+        return serialize(verify) if verify else False

@@ -1,23 +1,27 @@
-"""Reads a stack file as Pulumi would, keeping line numbers."""
+"""A stack file: its fleet as Pulumi would read it, and the line of each key."""
 
-from collections.abc import Iterable
+import codecs
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
-from gpufleet.findings import Finding
+from gpufleet.findings import Finding, Refusal, error, errors
+from gpufleet.spec import limits, pulumi_yaml
+from gpufleet.spec.base import squash
+from gpufleet.spec.config import FLEET_KEY as FLEET_KEY
+from gpufleet.spec.config import SECRET_IN_FLEET, check_keys
 from gpufleet.spec.parse import Parsed, parse
 
-FLEET_KEY = "gpufleet:fleet"
+_FLEET_PATH = ("config", FLEET_KEY)
 
 
 @dataclass(frozen=True)
 class StackFile:
     text: str
     document: dict[str, Any]  # the whole file, as plain values
-    lines: dict[str, int]  # by a finding's path
+    lines: dict[str, int]  # by a finding's path, squashed
+    faults: tuple[Finding, ...] = ()  # those that only the file shows, not the values read from it
 
     @property
     def config(self) -> dict[str, Any]:
@@ -28,19 +32,66 @@ class StackFile:
         return self.config.get(FLEET_KEY)
 
     def parse(self) -> Parsed:
+        if _holds_secret(self.fleet):
+            return Parsed(None, self.locate([SECRET_IN_FLEET]))
         parsed = parse(self.fleet)
-        return Parsed(parsed.spec, self.locate(parsed.findings))
+        secret = [key for key, value in self.config.items() if _holds_secret(value)]
+        findings = self.locate([*check_keys(self.config, secret), *self.faults, *parsed.findings])
+        return Parsed(None if errors(findings) else parsed.spec, findings)
 
     def locate(self, findings: Iterable[Finding]) -> list[Finding]:
         """Gives each finding the line of its key, or of the nearest key above it that the file has."""
-        return [replace(finding, line=finding.line or self.lines.get(finding.path, 1)) for finding in findings]
+        return [replace(finding, line=finding.line or self._line(finding.path)) for finding in findings]
+
+    def _line(self, path: str) -> int:
+        path = squash(path).replace("[", ".").replace("]", "")
+        while path and path not in self.lines:
+            path = path.rpartition(".")[0]
+        return self.lines.get(path, 1)
 
 
 def read_stack_file(path: Path) -> StackFile:
     """Raises `Refusal` for a file that is not a stack file."""
-    return load_stack_file(path.read_bytes())
+    try:
+        with path.open("rb") as file:
+            return load_stack_file(file.read(limits.MAX_BYTES + 1))
+    except OSError as failure:
+        message = f"Cannot read {path}: {failure.strerror}."
+        raise Refusal(error("stack-file", "", message, "Check the path and its permissions.")) from None
 
 
 def load_stack_file(content: bytes) -> StackFile:
-    text = content.decode("utf-8-sig")
-    return StackFile(text, YAML(typ="safe").load(text), {})
+    if len(content) > limits.MAX_BYTES:
+        raise Refusal(replace(limits.TOO_LARGE, line=1))
+    text = _decode(content)
+    loaded = pulumi_yaml.load(text)
+    document = {} if loaded.value is None else loaded.value
+    if not isinstance(document, dict) or not isinstance(document.get("config") or {}, dict):
+        fix = f"Start it with `config:` and, indented under that, `{FLEET_KEY}:`."
+        raise Refusal(replace(error("stack-file", "", "This is not a Pulumi stack file.", fix), line=1))
+    if limit := next(filter(None, map(limits.exceeded, (document.get("config") or {}).values())), None):
+        raise Refusal(replace(limit, line=loaded.lines.get(_FLEET_PATH, 1)))
+    lines = {squash(".".join(path[2:])): line for path, line in loaded.lines.items() if path[:2] == _FLEET_PATH}
+    lines |= {squash(path[1]): line for path, line in loaded.lines.items() if path[:-1] == ("config",)}
+    return StackFile(text, document, lines, tuple(_misread(loaded)))
+
+
+def _decode(content: bytes) -> str:
+    try:
+        return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as failure:
+        finding = error("stack-file", "", "The file is not UTF-8, so Pulumi cannot read it.", "Save it as UTF-8.")
+        raise Refusal(replace(finding, line=content[: failure.start].count(b"\n") + 1)) from None
+
+
+def _misread(loaded: pulumi_yaml.Document) -> Iterator[Finding]:
+    for path, (written, arrives) in loaded.misread.items():
+        if path[:2] == _FLEET_PATH:
+            fix = "Put it in quotes if it is text, or write the number without extra zeros."
+            yield error("stack-format", ".".join(path[2:]), f"Pulumi reads {written} as {arrives}.", fix)
+
+
+def _holds_secret(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return list(value) == ["secure"] or any(map(_holds_secret, value.values()))
+    return isinstance(value, list) and any(map(_holds_secret, value))

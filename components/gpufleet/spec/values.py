@@ -19,6 +19,9 @@ def text(value: Any) -> str:
         raise Invalid("is not text", 'Write one value, in quotes if it holds `:` or `#`; "" is empty text.')
     if re.search(r"[\x00\ud800-\udfff]", value):
         raise Invalid("holds a character that no service accepts", "Remove it.")
+    # Pulumi spells an unquoted date or time in its own way.
+    if moment := re.fullmatch(r"([0-9]{4}-[0-9]{2}-[0-9]{2}) ([0-9:]{8}) \+0000 UTC", value):
+        return moment[1] if moment[2] == "00:00:00" else f"{moment[1]}T{moment[2]}Z"
     return value
 
 
@@ -98,6 +101,7 @@ def _listed(value: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(text)]
 Line = Annotated[str, BeforeValidator(line)]
+LineOrEmpty = Annotated[str, BeforeValidator(lambda value: "" if value is None else line(value))]
 Number = Annotated[float, BeforeValidator(number)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(whole_number)]
 Positive = Annotated[int, Field(ge=1), BeforeValidator(whole_number)]
@@ -113,5 +117,5 @@ LabelKey = Annotated[
     Line,
     matching(f"({_DOMAIN}/)?{_LABEL_NAME}", "a Kubernetes label key", f"{_LABEL_HELP}, after any `domain/` prefix."),
 ]
-LabelValue = Annotated[Line, matching(f"({_LABEL_NAME})?", "a Kubernetes label value", f"{_LABEL_HELP}.")]
+LabelValue = Annotated[LineOrEmpty, matching(f"({_LABEL_NAME})?", "a Kubernetes label value", f"{_LABEL_HELP}.")]
 Key = Annotated[Line, matching(_LABEL_NAME, "usable as a name", f"{_LABEL_HELP}.")]

@@ -1,0 +1,35 @@
+"""Finds a Pulumi project and its stack files, without the Pulumi CLI."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpufleet.findings import Refusal, error
+from gpufleet.spec.stackfile import read_stack_file
+
+
+@dataclass(frozen=True)
+class Project:
+    file: Path
+    name: str
+    stacks_dir: Path
+
+    def stack_files(self) -> dict[str, Path]:
+        return {path.stem.removeprefix("Pulumi."): path for path in sorted(self.stacks_dir.glob("Pulumi.*.y*ml"))}
+
+
+def find_project(start: Path) -> Project | None:
+    """The nearest project at or above `start`."""
+    for folder in (start, *start.parents):
+        for file in (folder / "Pulumi.yaml", folder / "Pulumi.yml"):
+            if file.is_file():
+                return _read_project(file)
+    return None
+
+
+def _read_project(file: Path) -> Project:
+    try:
+        settings = read_stack_file(file).document
+        return Project(file, str(settings["name"]), file.parent / (settings.get("stackConfigDir") or "."))
+    except (Refusal, KeyError, TypeError):
+        message = f"{file} is not a Pulumi project file."
+        raise Refusal(error("project-file", "", message, "Make it valid YAML with a `name`.")) from None
