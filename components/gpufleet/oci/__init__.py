@@ -1,0 +1,1 @@
+"""OCI: the login, and the facts that OKE pools and plain hosts share."""

@@ -1,0 +1,164 @@
+"""Logging in to OCI, and calling it. The SDK is imported at the first call, one service at a time."""
+
+import configparser
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gpufleet.findings import Refusal, error
+from gpufleet.spec.oke import OciLogin
+
+Object = dict[str, Any]  # as the REST API sends it, with camelCase keys
+T = TypeVar("T")
+
+_CLIENTS = {
+    "compute": ("oci.core", "ComputeClient"),
+    "pools": ("oci.core", "ComputeManagementClient"),
+    "network": ("oci.core", "VirtualNetworkClient"),
+    "oke": ("oci.container_engine", "ContainerEngineClient"),
+    "identity": ("oci.identity", "IdentityClient"),
+    "limits": ("oci.limits", "LimitsClient"),
+    "work": ("oci.work_requests", "WorkRequestClient"),
+}
+
+
+class OciError(Exception):
+    """`status` is None when OCI was not reached. A wrong OCID and a missing permission are both 404."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Unread:
+    """Takes the place of a fact that OCI would not give."""
+
+    reason: str
+
+
+def optional(read: Callable[..., T], *arguments: Any, **options: Any) -> T | Unread:
+    """For a fact that we can do without."""
+    try:
+        return read(*arguments, **options)
+    except OciError as failure:
+        return Unread(str(failure))
+
+
+@contextmanager
+def required(path: str, what: str, permission: str) -> Iterator[None]:
+    """For a fact that we cannot do without. `path` is the key that names it; `permission` is such as `read subnets`."""
+    try:
+        yield
+    except OciError as failure:
+        if failure.status is None:
+            fix = "Check the region, and this machine's way to OCI; HTTPS_PROXY names a proxy."
+        elif failure.status in (403, 404):
+            fix = f"Check the OCID and the region, and that your group may `{permission}`: OCI answers alike to each."
+        else:
+            fix = "Try again."
+        raise Refusal(error("oci-access", path, f"Could not read {what}: {failure}", fix)) from None
+
+
+class OciSession:
+    """The login is a profile of `OCI_CONFIG_FILE` or `~/.oci/config`. `OCI_CLI_ENDPOINT` overrides every endpoint."""
+
+    def __init__(self, login: OciLogin, region: str) -> None:
+        self.login = login
+        self.region = region
+        self._clients: dict[str, Any] = {}
+
+    @property
+    def tenancy(self) -> str:
+        return str(self._credentials[0]["tenancy"])
+
+    def call(self, service: str, operation: str, *arguments: Any, **options: Any) -> Any:
+        """Calls a method of the SDK's client, such as `("network", "get_subnet", ocid)`. Raises `OciError`."""
+        return self._respond(service, operation, arguments, options).data
+
+    def list(self, service: str, operation: str, *arguments: Any, **options: Any) -> list[Object]:
+        """Every page of a list."""
+        found: list[Object] = []
+        while True:
+            response = self._respond(service, operation, arguments, options)
+            found += response.data
+            if not response.next_page:
+                return found
+            options = {**options, "page": response.next_page}
+
+    def _respond(self, service: str, operation: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        from oci import exceptions
+
+        method = getattr(self._client(service), operation)
+        try:
+            return method(*arguments, **options)
+        except exceptions.ServiceError as failure:
+            if failure.status == 401:
+                raise self._bad_login("OCI did not accept the login.") from None
+            raise OciError(f"{failure.status} {failure.code}: {failure.message}", failure.status) from None
+        except OSError as failure:  # the root of the HTTP library's errors, whose own text is pages long
+            raise OciError(f"OCI did not answer in {self.region} ({type(failure).__name__}).") from None
+
+    def _client(self, service: str) -> Any:
+        if service not in self._clients:
+            from oci import circuit_breaker, retry
+
+            module, name = _CLIENTS[service]
+            config, signer = self._credentials
+            patience = retry.RetryStrategyBuilder(
+                max_attempts=6, total_elapsed_time_seconds=60, retry_base_sleep_time_seconds=0.1
+            )
+            self._clients[service] = getattr(import_module(module), name)(
+                config,
+                signer=signer,
+                service_endpoint=os.environ.get("OCI_CLI_ENDPOINT") or None,
+                skip_deserialization=True,
+                retry_strategy=patience.get_retry_strategy(),
+                circuit_breaker_strategy=circuit_breaker.NoCircuitBreakerStrategy(),
+            )
+        return self._clients[service]
+
+    @cached_property
+    def _credentials(self) -> tuple[Object, Any]:
+        import oci
+
+        path = Path(os.environ.get("OCI_CONFIG_FILE") or "~/.oci/config").expanduser()
+        profile = self.login.profile or "DEFAULT"
+        if not path.is_file():
+            raise self._bad_login(f"There is no OCI config file at {path}.")
+        try:
+            config = {**oci.config.from_file(str(path), profile), "region": self.region}
+            if "tenancy" not in config:
+                raise KeyError("tenancy")
+            if self.login.auth == "security-token":
+                token = Path(config["security_token_file"]).expanduser().read_text(encoding="utf-8").strip()
+                key = oci.signer.load_private_key_from_file(config["key_file"], config.get("pass_phrase"))
+                return config, oci.auth.signers.SecurityTokenSigner(token, key)
+            if "security_token_file" in config and "user" not in config:
+                message = f"The profile {profile} of {path} holds a security token, not an API key."
+                raise Refusal(error("oci-login", "oci.auth", message, "Set `oci.auth: security-token`."))
+            return config, oci.Signer.from_config(config)
+        except oci.exceptions.ProfileNotFound:
+            message = f"{path} has no profile {profile}."
+            raise Refusal(error("oci-login", "oci.profile", message, "Name one of its profiles.")) from None
+        except KeyError as missing:
+            raise self._bad_login(f"The profile {profile} of {path} has no {missing}.") from None
+        except oci.exceptions.InvalidConfig as invalid:
+            raise self._bad_login(f"The profile {profile} of {path} is not complete: {invalid}.") from None
+        except (oci.exceptions.ClientError, configparser.Error, OSError, ValueError, TypeError) as failure:
+            # A parser's own message may quote a pass phrase.
+            problem = f"The profile {profile} of {path}, or a file that it names, is not usable"
+            raise self._bad_login(f"{problem} ({type(failure).__name__}).") from None
+
+    def _bad_login(self, message: str) -> Refusal:
+        if self.login.auth == "security-token":
+            profile = self.login.profile or "DEFAULT"
+            fix = f"Run `oci session authenticate --profile-name {profile}`; a token lasts an hour."
+        else:
+            fix = "Run `oci setup config` and add the key to your user, or name another profile in `oci.profile`."
+        return Refusal(error("oci-login", "oci", message, fix))
