@@ -1,0 +1,51 @@
+"""The provider of `QuotaIncrease`. Stacks' state holds this class's import path: it can never move."""
+
+from typing import Any
+
+from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
+
+from gpufleet.findings import Finding, error
+from gpufleet.spec.rosa import AwsLogin
+
+Props = dict[str, Any]
+
+
+class QuotaIncreaseProvider(ResourceProvider):
+    serialize_as_secret_always = False
+
+    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+        asked = {code: need["desired"] for code, need in olds["needs"].items()}
+        due = any(need["required"] or need["desired"] > asked.get(code, 0) for code, need in news["needs"].items())
+        return DiffResult(changes=due)
+
+    def create(self, props: Props) -> CreateResult:
+        _request(props)
+        return CreateResult(props["region"], dict(props))
+
+    def update(self, _id: str, _olds: Props, news: Props) -> UpdateResult:
+        _request(news)
+        return UpdateResult(dict(news))
+
+
+class QuotaPending(Exception):
+    def __init__(self, findings: list[Finding]) -> None:
+        super().__init__("\n\n".join(["\n\nNo pool is created or changed yet.", *map(str, findings)]))
+
+
+def _request(props: Props) -> None:
+    if not props["needs"]:
+        return
+    from gpufleet.aws.requests import ensure_requested
+    from gpufleet.aws.session import AwsSession
+
+    aws = AwsSession(AwsLogin.model_validate(props["login"]), props["region"])
+    waiting = []
+    for code, need in props["needs"].items():
+        limit, news, fix = ensure_requested(aws, code, int(need["desired"]))
+        if need["required"] > limit:
+            message = f"{code} must allow {need['required']:.0f} vCPUs, and does not yet. {news}"
+            waiting.append(error("ec2-quota", "quota", message, fix))
+        elif news:
+            print(f"{code}: {news}", flush=True)
+    if waiting:
+        raise QuotaPending(waiting)

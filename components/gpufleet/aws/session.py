@@ -1,0 +1,102 @@
+"""The AWS login: the usual credential chain or a profile, and then a role if one is named."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import botocore.session
+from botocore.config import Config
+from botocore.credentials import AssumeRoleCredentialFetcher, DeferredRefreshableCredentials
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+from gpufleet.findings import Refusal, error
+from gpufleet.spec.rosa import AwsLogin
+
+NO_CREDENTIALS = "NoCredentials"
+_CONFIG = Config(retries={"mode": "standard", "max_attempts": 6}, connect_timeout=10, read_timeout=60)
+_DENIALS = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
+
+
+class AwsError(Exception):
+    """`code` is AWS's own, `NO_CREDENTIALS`, or empty when AWS was not reached."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+    @property
+    def denied(self) -> bool:
+        return self.code in _DENIALS
+
+
+class AwsSession:
+    """Calls take boto3's names and arguments, and raise `AwsError`. An assumed role is renewed as it runs out."""
+
+    def __init__(self, login: AwsLogin, region: str) -> None:
+        self.login = login
+        self.region = region
+        self._clients: dict[str, Any] = {}
+        self._session = botocore.session.Session(profile=login.profile)
+        self._credentials: Any = None
+
+    def call(self, service: str, operation: str, **arguments: Any) -> dict[str, Any]:
+        with _translated():
+            return dict(getattr(self._client(service), operation)(**arguments))
+
+    def pages(self, service: str, operation: str, key: str, **arguments: Any) -> list[dict[str, Any]]:
+        """The items under `key`, from every page."""
+        with _translated():
+            pages = self._client(service).get_paginator(operation).paginate(**arguments)
+            return [item for page in pages for item in page.get(key, [])]
+
+    def account_id(self) -> str:
+        """Proves the login. Raises `Refusal` for one that fails, but `AwsError` when there is none at all."""
+        try:
+            return str(self.call("sts", "get_caller_identity")["Account"])
+        except AwsError as failure:
+            if failure.code == NO_CREDENTIALS and self.login == AwsLogin():
+                raise
+            path = "aws.roleArn" if self.login.role_arn else "aws.profile" if self.login.profile else "aws"
+            profile = f" --profile {self.login.profile}" if self.login.profile else ""
+            fix = f"Log in again, until `aws sts get-caller-identity{profile}` works."
+            if self.login.role_arn:
+                fix += " The role must trust that identity, with the same `aws.externalId` if it asks for one."
+            raise Refusal(error("aws-login", path, f"Could not log in to AWS: {failure}", fix)) from None
+
+    def _client(self, service: str) -> Any:
+        if service not in self._clients:
+            self._clients[service] = self._logged_in().create_client(service, self.region, config=_CONFIG)
+        return self._clients[service]
+
+    def _logged_in(self) -> Any:
+        if self.login.role_arn and self._credentials is None:
+            source = self._session
+            if (own := source.get_credentials()) is None:
+                raise NoCredentialsError
+            external = {"ExternalId": self.login.external_id} if self.login.external_id else {}
+            fetcher = AssumeRoleCredentialFetcher(
+                lambda service, **keys: source.create_client(service, self.region, config=_CONFIG, **keys),
+                own,
+                self.login.role_arn,
+                extra_args={"RoleSessionName": "gpufleet", **external},
+            )
+            self._credentials = DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
+            self._session = botocore.session.Session(profile=self.login.profile)
+            self._session._credentials = self._credentials  # `set_credentials` takes only keys that never change
+        return self._session
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as failure:
+        details = failure.response.get("Error", {})
+        code = details.get("Code", "")
+        # A signature error quotes the request that was signed, session token included, from its second line on.
+        said = (details.get("Message") or "").strip().partition("\n")[0].partition(" Encoded authorization")[0]
+        raise AwsError(f"{failure.operation_name} answered {code}: {said}", code) from None
+    except NoCredentialsError:
+        raise AwsError("No AWS credentials were found.", NO_CREDENTIALS) from None
+    except BotoCoreError as failure:
+        raise AwsError(str(failure)) from None

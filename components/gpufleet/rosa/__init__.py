@@ -1,0 +1,1 @@
+"""GPU pools on a ROSA cluster, through the OCM API."""
