@@ -1,0 +1,141 @@
+"""The pools that a compartment holds now, and their instances. Every function may raise `OciError`."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from gpufleet.oci.session import Object, OciSession, Unread, optional
+from gpufleet.stack import POOL_TAG, STACK_TAG
+
+GONE = ("TERMINATING", "TERMINATED", "DELETING", "DELETED")
+
+
+@dataclass(frozen=True)
+class Instance:
+    id: str
+    name: str
+    shape: str
+    state: str
+    created: str
+    tags: Mapping[str, str] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
+    plugins: Mapping[str, str] = field(default_factory=dict)  # Oracle Cloud Agent's, each ENABLED or DISABLED
+
+    @classmethod
+    def from_api(cls, found: Object) -> Self:
+        plugins = (found.get("agentConfig") or {}).get("pluginsConfig") or ()
+        return cls(
+            found["id"],
+            found.get("displayName") or found["id"],
+            found["shape"],
+            found["lifecycleState"],
+            found["timeCreated"],
+            found.get("freeformTags") or {},
+            found.get("metadata") or {},
+            {plugin["name"]: plugin["desiredState"] for plugin in plugins},
+        )
+
+
+@dataclass(frozen=True)
+class Group:
+    """A cluster network or an instance pool, as a list shows it."""
+
+    id: str
+    name: str
+    state: str
+    size: int
+    created: str
+    tags: Mapping[str, str]
+    instance_pool: str  # a cluster network's one pool, or else `id`
+    configuration: str
+
+    @property
+    def is_network(self) -> bool:
+        return self.instance_pool != self.id
+
+
+@dataclass(frozen=True)
+class DeployedPool:
+    id: str
+    name: str
+    state: str
+    size: int  # what the cloud was asked for
+    network: str  # standard, cluster-network or compute-cluster
+    managed: bool
+    shape: str
+    zone: str
+    subnet: str | None
+    instances: tuple[Instance, ...] = ()  # none that is on its way out
+    metadata: Mapping[str, str] = field(default_factory=dict, repr=False)  # what its next instance will get
+
+
+def is_marked(tags: Mapping[str, str], mark: str, keys: Collection[str | None]) -> bool:
+    """Whether the tags are those of the stack `mark`'s pool with one of these keys."""
+    return tags.get(STACK_TAG) == mark and POOL_TAG in tags and tags[POOL_TAG] in keys
+
+
+def list_groups(session: OciSession, compartment: str) -> list[Group]:
+    """Newest first. OCI goes on listing terminated ones for a while, and so does this."""
+    groups = [
+        _group(network, pool)
+        for network in session.list("pools", "list_cluster_networks", compartment)
+        for pool in network.get("instancePools") or [{"id": "", "size": 0, "instanceConfigurationId": ""}]
+    ]
+    within_networks = {group.instance_pool for group in groups}
+    pools = session.list("pools", "list_instance_pools", compartment)
+    groups += [_group(pool, pool) for pool in pools if pool["id"] not in within_networks]
+    return sorted(groups, key=lambda group: group.created, reverse=True)
+
+
+def _group(found: Object, pool: Object) -> Group:
+    return Group(
+        id=found["id"],
+        name=found.get("displayName") or found["id"],
+        state=found["lifecycleState"],
+        size=pool["size"],
+        created=found["timeCreated"],
+        tags=found.get("freeformTags") or {},
+        instance_pool=pool["id"],
+        configuration=pool["instanceConfigurationId"],
+    )
+
+
+def list_instances(session: OciSession, compartment: str) -> dict[str, Instance]:
+    """By id, without those that are on their way out."""
+    listed = session.list("compute", "list_instances", compartment)
+    return {found["id"]: Instance.from_api(found) for found in listed if found["lifecycleState"] not in GONE}
+
+
+def members(ids: Iterable[str | None], instances: Mapping[str, Instance]) -> tuple[Instance, ...]:
+    """Oldest first."""
+    found = (instances[one] for one in ids if one in instances)
+    return tuple(sorted(found, key=lambda instance: (instance.created, instance.id)))
+
+
+def launch_details(session: OciSession, group: Group) -> Object:
+    """Empty when the group launches in a way that we never do, such as from several shapes."""
+    found = optional(session.call, "pools", "get_instance_configuration", group.configuration)
+    return {} if isinstance(found, Unread) else (found.get("instanceDetails") or {}).get("launchDetails") or {}
+
+
+def describe_group(
+    session: OciSession, compartment: str, group: Group, instances: Mapping[str, Instance]
+) -> DeployedPool:
+    """`instances` is what `list_instances` gave. The group must not be terminated."""
+    placement = session.call("pools", "get_instance_pool", group.instance_pool)["placementConfigurations"][0]
+    listed = session.list("pools", "list_instance_pool_instances", compartment, group.instance_pool)
+    launch = launch_details(session, group)
+    standalone = "compute-cluster" if placement.get("computeClusterId") else "standard"
+    return DeployedPool(
+        id=group.id,
+        name=group.name,
+        state=group.state,
+        size=group.size,
+        network="cluster-network" if group.is_network else standalone,
+        managed=False,
+        shape=launch.get("shape", ""),
+        zone=placement["availabilityDomain"],
+        subnet=placement.get("primarySubnetId") or (placement.get("primaryVnicSubnets") or {}).get("subnetId"),
+        instances=members((instance["id"] for instance in listed), instances),
+        metadata=launch.get("metadata") or {},
+    )

@@ -1,0 +1,126 @@
+"""Identical instances from one instance configuration: an instance pool, on a compute cluster or not, or a network."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+import pulumi_oci as oci
+
+from gpufleet.oci.agent import GPU_MONITORING, RDMA_PLUGINS
+
+# The provider's own allow as little as 20 minutes, and bare metal has been seen to take over an hour.
+PATIENT = pulumi.CustomTimeouts(create="2h", update="2h", delete="2h")
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str  # in the cloud
+    compartment: str
+    zone: str  # the full name
+    shape: str
+    image: pulumi.Input[str]
+    subnet: pulumi.Input[str]
+    nsgs: Sequence[pulumi.Input[str]]
+    metadata: Mapping[str, pulumi.Input[str]]
+    disk_gb: int
+    tags: Mapping[str, str]
+    network: str = "standard"  # or cluster-network, or compute-cluster
+    reservation: str | None = None
+
+
+@dataclass(frozen=True)
+class InstanceGroup:
+    resource: pulumi.CustomResource  # the cluster network or the instance pool
+    configuration: pulumi.CustomResource
+
+
+def options(opts: pulumi.ResourceOptions, **more: Any) -> pulumi.ResourceOptions:
+    """`opts` and `more`, ignoring the defined tags that a tenancy's tag defaults add."""
+    ignored = ["definedTags", *more.pop("ignore_changes", ())]
+    return opts.merge(pulumi.ResourceOptions(ignore_changes=ignored, **more))
+
+
+def compute_cluster(name: str, launch: Launch, protect: bool, opts: pulumi.ResourceOptions) -> pulumi.Output[str]:
+    cluster: pulumi.CustomResource = oci.core.ComputeCluster(
+        f"{name}-compute-cluster",
+        compartment_id=launch.compartment,
+        availability_domain=launch.zone,
+        display_name=launch.name,
+        freeform_tags=dict(launch.tags),
+        opts=options(opts, protect=protect),
+    )
+    return cluster.id
+
+
+def instance_group(
+    name: str,
+    launch: Launch,
+    size: int,
+    protect: bool,
+    opts: pulumi.ResourceOptions,
+    after: Sequence[pulumi.Resource] = (),
+) -> InstanceGroup:
+    """`opts` has the parent and the provider. No instance is launched or removed before `after`."""
+    configuration = _configuration(name, launch, opts)
+    common = {"compartment_id": launch.compartment, "display_name": launch.name, "freeform_tags": dict(launch.tags)}
+    placement = {"availability_domain": launch.zone, "primary_subnet_id": launch.subnet}
+    precious = options(opts, protect=protect, custom_timeouts=PATIENT, depends_on=list(after))
+    if launch.network == "cluster-network":
+        network = oci.core.ClusterNetwork(
+            f"{name}-network",
+            **common,
+            instance_pools=[{"instance_configuration_id": configuration.id, "size": size}],
+            placement_configuration=placement,
+            opts=precious.merge(pulumi.ResourceOptions(ignore_changes=["instancePools[0].definedTags"])),
+        )
+        return InstanceGroup(network, configuration)
+    if launch.network == "compute-cluster":
+        placement["compute_cluster_id"] = compute_cluster(name, launch, protect, opts)
+    pool = oci.core.InstancePool(
+        f"{name}-instances",
+        **common,
+        instance_configuration_id=configuration.id,
+        size=size,
+        placement_configurations=[placement],
+        opts=precious,
+    )
+    return InstanceGroup(pool, configuration)
+
+
+def _configuration(name: str, launch: Launch, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:
+    plugins = {GPU_MONITORING: "DISABLED"}
+    if launch.network != "standard":
+        plugins |= dict.fromkeys(RDMA_PLUGINS, "ENABLED")
+    details = {
+        "compartment_id": launch.compartment,
+        "availability_domain": launch.zone,
+        "shape": launch.shape,
+        "capacity_reservation_id": launch.reservation,
+        "metadata": dict(launch.metadata),
+        "freeform_tags": dict(launch.tags),
+        "source_details": {
+            "source_type": "image",
+            "image_id": launch.image,
+            "boot_volume_size_in_gbs": str(launch.disk_gb),
+        },
+        "create_vnic_details": {"subnet_id": launch.subnet, "nsg_ids": list(launch.nsgs), "assign_public_ip": False},
+        "instance_options": {"are_legacy_imds_endpoints_disabled": True},
+        "agent_config": {
+            "are_all_plugins_disabled": False,
+            "is_management_disabled": False,
+            "plugins_configs": [{"name": plugin, "desired_state": state} for plugin, state in plugins.items()],
+        },
+    }
+    tagged = ("instanceDetails.launchDetails", "instanceDetails.launchDetails.createVnicDetails")
+    # Any edit replaces it, so it is never protected. OCI refuses to delete one that is in use, so the order must
+    # stay Pulumi's default: create, repoint the pool, delete.
+    configuration: pulumi.CustomResource = oci.core.InstanceConfiguration(
+        f"{name}-configuration",
+        compartment_id=launch.compartment,
+        display_name=launch.name,
+        freeform_tags=dict(launch.tags),
+        instance_details={"instance_type": "compute", "launch_details": details},
+        opts=options(opts, protect=False, ignore_changes=[f"{path}.definedTags" for path in tagged]),
+    )
+    return configuration
