@@ -17,3 +17,4 @@ class CloudPool:
     causes: tuple[Finding, ...] = ()
     hopeless: bool = False  # waiting cannot heal it, so a gate stops now
     billed: str = ""  # what goes on costing money, such as "2 × BM.GPU.H100.8"
+    instances: tuple[str, ...] | None = None  # ids, as they end a node's `spec.providerID`; None when not known

@@ -1,12 +1,13 @@
 """What Pulumi resources need to reach a cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pulumi
 import pulumi_kubernetes as kubernetes
 
 from gpufleet.kube.cluster import Cluster, Locator
+from gpufleet.kube.login import provider_kubeconfig
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,23 @@ def connect(
     kubeconfig: pulumi.Input[str] | None = None,
     opts: pulumi.ResourceOptions | None = None,
 ) -> ClusterAccess:
-    """`kubeconfig` is for a cluster that this same update creates."""
-    source = kubeconfig if kubeconfig is not None else locator.kubeconfig
-    secret = None if source is None else pulumi.Output.secret(source)
+    """`kubeconfig` is for a cluster that this same program creates."""
+    for_provider: pulumi.Input[str] | None
+    if kubeconfig is None or locator.chosen:
+        route, source, for_provider = locator, None, provider_kubeconfig(locator)
+    else:
+        route, source = replace(locator, context=None, kubeconfig=None), pulumi.Output.from_input(kubeconfig)
+        for_provider = source.apply(lambda text: provider_kubeconfig(replace(route, kubeconfig=text)) or text)
     provider = kubernetes.Provider(
         name,
         cluster_identifier=cluster.id,
-        context=locator.context,
-        kubeconfig=secret,
+        context=route.context,
+        kubeconfig=None if for_provider is None else pulumi.Output.secret(for_provider),
         opts=opts,
     )
-    inputs: dict[str, Any] = locator.as_inputs()
-    if secret is not None:
-        inputs["kubeconfig"] = secret
+    inputs: dict[str, Any] = route.as_inputs()
+    if source is not None:
+        inputs["kubeconfig"] = source
+    for sensitive in inputs.keys() & {"kubeconfig", "proxy_url"}:  # a proxy's URL may hold a password
+        inputs[sensitive] = pulumi.Output.secret(inputs[sensitive])
     return ClusterAccess(cluster, provider, inputs)

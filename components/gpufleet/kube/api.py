@@ -1,19 +1,18 @@
 """The Kubernetes API as plain dictionaries."""
 
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
+import threading
+from collections.abc import Mapping
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
-import httpx2
-import yaml
-from lightkube import ApiError, Client, ConfigError, KubeConfig
-from lightkube.generic_resource import GenericGlobalResource, GenericNamespacedResource, create_api_info
-from lightkube.types import CascadeType, PatchType
+import httpx
 
 from gpufleet.kube.cluster import Locator
+from gpufleet.kube.config import resolve
+from gpufleet.kube.credential import Credential, credential_of
+from gpufleet.kube.errors import KubeconfigError
+from gpufleet.kube.errors import KubeError as KubeError
+from gpufleet.kube.transport import open_client
 
 Object = dict[str, Any]
 
@@ -38,91 +37,110 @@ CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourc
 CLUSTER_POLICY = Kind("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
 SUBSCRIPTION = Kind("operators.coreos.com/v1alpha1", "Subscription", "subscriptions")
 CSV = Kind("operators.coreos.com/v1alpha1", "ClusterServiceVersion", "clusterserviceversions")
-
-
-class KubeError(Exception):
-    """`status` is the HTTP status, or None when the API was not reached."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-def kubeconfig_paths() -> list[Path]:
-    listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    return [path for name in listed.split(os.pathsep) if name and (path := Path(name).expanduser()).is_file()]
-
-
-def load_kubeconfigs(text: str | None = None) -> list[KubeConfig]:
-    """The kubeconfig in `text`, or else the user's files. Never a pod's service account, which is another cluster's."""
-    sources = [(text, None)] if text else [(path.read_text(encoding="utf-8"), path) for path in kubeconfig_paths()]
-    loaded = []
-    for content, path in sources:
-        try:
-            document = yaml.safe_load(content) or {}
-            sections = {section: document.get(section) or [] for section in ("clusters", "contexts", "users")}
-            loaded.append(KubeConfig.from_dict({**document, **sections}, fname=path))
-        except (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError):
-            # The parser's own message would quote the file, credentials and all.
-            raise KubeError(f"{path or 'The secret gpufleet:kubeconfig'} is not a valid kubeconfig.") from None
-    return loaded
+NVIDIA_DRIVER = Kind("nvidia.com/v1alpha1", "NVIDIADriver", "nvidiadrivers", namespaced=False)
 
 
 class KubeApi:
+    """Every failure is a `KubeError`."""
+
     def __init__(self, locator: Locator, timeout: float = 30) -> None:
-        for config in load_kubeconfigs(locator.kubeconfig):
-            if (locator.context or config.current_context) in config.contexts:
-                with _translated():
-                    single = config.get(locator.context)
-                    self._client = Client(single, timeout=httpx2.Timeout(timeout), proxy=locator.proxy_url)
-                return
-        raise KubeError(f"The kubeconfig has no context {locator.context or 'selected'}.")
+        self._locator = locator
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._login: tuple[Credential, httpx.Client] | None = None
+        self.server = resolve(locator).server
 
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
-        with _translated(ignore_missing=True):
-            return dict(self._client.get(_resource(kind), name, namespace=namespace))
-        return None
+        response = self._call("GET", _path(kind, namespace, name), missing_ok=True)
+        return None if response.status_code == 404 else _body(response)
 
-    def list(self, kind: Kind, namespace: str | None = None, labels: Mapping[str, str] | None = None) -> list[Object]:
-        """From every namespace unless one is given. Empty when the cluster does not know the kind."""
-        scope = (namespace or "*") if kind.namespaced else None
-        with _translated(ignore_missing=True):
-            found = self._client.list(_resource(kind), namespace=scope, labels=dict(labels or {}), chunk_size=500)
-            return [dict(item) for item in found]
-        return []
+    def list(
+        self,
+        kind: Kind,
+        namespace: str | None = None,
+        labels: Mapping[str, str | None] | None = None,
+        fields: Mapping[str, str] | None = None,
+    ) -> list[Object]:
+        """From every namespace unless one is given. Empty when the cluster does not know the kind.
 
-    def create(self, kind: Kind, body: Object) -> Object:
-        with _translated():
-            return dict(self._client.create(_resource(kind)(body)))
+        A label whose value is None may have any.
+        """
+        query = {"limit": "500", "labelSelector": _selector(labels), "fieldSelector": _selector(fields)}
+        found: list[Object] = []
+        while True:
+            response = self._call("GET", _path(kind, namespace), missing_ok=True, params=query)
+            if response.status_code == 404:
+                return []
+            page = _body(response)
+            found += [{"apiVersion": kind.api_version, "kind": kind.kind, **item} for item in page.get("items") or []]
+            query["continue"] = page.get("metadata", {}).get("continue")
+            if not query["continue"]:
+                return found
 
-    def patch(self, kind: Kind, name: str, changes: Object, namespace: str | None = None) -> None:
-        with _translated():
-            self._client.patch(_resource(kind), name, changes, namespace=namespace, patch_type=PatchType.MERGE)
+    def create(self, kind: Kind, body: Object, subresource: str = "") -> Object:
+        """A `subresource`, such as a service account's `token`, belongs to the object that `body` names."""
+        metadata = body.get("metadata", {})
+        path = _path(kind, metadata.get("namespace", "default"), metadata["name"] if subresource else "", subresource)
+        typed = body if subresource else {"apiVersion": kind.api_version, "kind": kind.kind, **body}
+        return _body(self._call("POST", path, json=typed))
+
+    def patch(
+        self, kind: Kind, name: str, changes: Object, namespace: str | None = None, subresource: str = ""
+    ) -> None:
+        merge = {"Content-Type": "application/merge-patch+json"}
+        self._call("PATCH", _path(kind, namespace, name, subresource), json=changes, headers=merge)
 
     def delete(self, kind: Kind, name: str, namespace: str | None = None) -> None:
-        with _translated(ignore_missing=True):
-            self._client.delete(_resource(kind), name, namespace=namespace, cascade=CascadeType.BACKGROUND)
+        self._call("DELETE", _path(kind, namespace, name), missing_ok=True, params={"propagationPolicy": "Background"})
 
-    def log(self, pod: str, namespace: str, container: str | None = None) -> str:
-        with _translated():
-            return "".join(self._client.log(pod, namespace=namespace, container=container, tail_lines=200))
+    def log(self, pod: str, namespace: str, container: str | None = None, previous: bool = False) -> str:
+        query = {"tailLines": "200", "container": container or "", "previous": str(previous).lower()}
+        return self._call("GET", _path(POD, namespace, pod, "log"), params=query).text
+
+    def _call(self, method: str, path: str, missing_ok: bool = False, **request: Any) -> httpx.Response:
+        try:
+            response = self._client().request(method, path, **request)
+            if response.status_code == 401:
+                # A wait can outlast a token: the plugin has a new one, or the user has logged in again.
+                response = self._client(renew=True).request(method, path, **request)
+        except (httpx.HTTPError, OSError) as failure:
+            raise KubeError(f"Could not reach {self.server}: {str(failure) or type(failure).__name__}") from None
+        if response.is_success or (missing_ok and response.status_code == 404):
+            return response
+        raise KubeError(_complaint(response), response.status_code)
+
+    def _client(self, renew: bool = False) -> httpx.Client:
+        with self._lock:
+            if renew or self._login is None or self._login[0].stale:
+                connection = resolve(self._locator)
+                if connection.server != self.server:
+                    raise KubeconfigError(f"The kubeconfig no longer points at {self.server}.")
+                credential = credential_of(connection)
+                self._login = credential, open_client(connection, credential, self._timeout)
+            return self._login[1]
 
 
-@cache
-def _resource(kind: Kind) -> Any:
-    # lightkube's own factory keeps a process-wide registry, which refuses a second class for a core kind.
-    group, _, version = kind.api_version.rpartition("/")
-    base = GenericNamespacedResource if kind.namespaced else GenericGlobalResource
-    return type(kind.kind, (base,), {"_api_info": create_api_info(group, version, kind.kind, kind.plural)})
+def _path(kind: Kind, namespace: str | None, name: str = "", subresource: str = "") -> str:
+    root = "apis" if "/" in kind.api_version else "api"
+    namespace = namespace or ("default" if name else None)
+    scope = ("namespaces", namespace) if kind.namespaced and namespace else ()
+    parts = [quote(part, safe="") for part in (*scope, kind.plural, name, subresource) if part]
+    return "/".join((root, kind.api_version, *parts))
 
 
-@contextmanager
-def _translated(ignore_missing: bool = False) -> Iterator[None]:
+def _selector(wanted: Mapping[str, str | None] | None) -> str:
+    return ",".join(key if value is None else f"{key}={value}" for key, value in (wanted or {}).items())
+
+
+def _body(response: httpx.Response) -> Object:
     try:
-        yield
-    except (ApiError, httpx2.HTTPStatusError) as failure:
-        status = failure.response.status_code
-        if not (ignore_missing and status == 404):
-            raise KubeError(str(failure), status) from None
-    except (httpx2.HTTPError, ConfigError, OSError) as failure:
-        raise KubeError(str(failure) or type(failure).__name__) from None
+        return dict(response.json())
+    except (ValueError, TypeError):
+        raise KubeError(f"{response.url.host} did not answer as a Kubernetes API does.") from None
+
+
+def _complaint(response: httpx.Response) -> str:
+    try:
+        return str(response.json()["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"HTTP {response.status_code} {response.reason_phrase}"

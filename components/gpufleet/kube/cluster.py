@@ -20,11 +20,13 @@ class Locator:
 
     context: str | None = None
     kubeconfig: str | None = field(default=None, repr=False)
-    proxy_url: str | None = None
+    proxy_url: str | None = field(default=None, repr=False)
+    server: str | None = None  # in place of the context's own, such as a tunnel's end
+    chosen: bool = False  # the stack named this login, so it wins over the kubeconfig of a cluster that we create
 
     def as_inputs(self) -> dict[str, str]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: value for name, value in asdict(self).items() if isinstance(value, str)}
 
     @classmethod
     def from_inputs(cls, inputs: Mapping[str, Any]) -> Self:
-        return cls(inputs.get("context"), inputs.get("kubeconfig"), inputs.get("proxy_url"))
+        return cls(inputs.get("context"), inputs.get("kubeconfig"), inputs.get("proxy_url"), inputs.get("server"))
