@@ -6,7 +6,7 @@ from typing import Any
 import pulumi
 
 from gpufleet.kube.cluster import Cluster
-from gpufleet.pools import POOL_LABEL, PoolPlan, plan_pools
+from gpufleet.pools import PoolPlan, plan_pools
 from gpufleet.report import report
 from gpufleet.spec.fleet import FleetSpec
 from gpufleet.stack import Stack
@@ -74,7 +74,7 @@ def _pool_output(plan: PoolPlan, proven: Mapping[str, Any] | None) -> dict[str, 
     return {
         "type": plan.machine.name,
         "resource": plan.resource,
-        "nodeSelector": {POOL_LABEL: plan.key},
+        "nodeSelector": plan.selector,
         "tolerations": plan.tolerations,
         **(proven or {}).get(plan.key, {}),
     }

@@ -31,15 +31,18 @@ def survey(spec: FleetSpec, stack: Stack) -> Survey:
     if cluster is None:
         return Survey(facts, findings=findings)
 
+    from gpufleet.kube.login import unborn
     from gpufleet.operators.preflight import preflight
 
-    locator, installed = Locator(proxy_url=spec.kubernetes.proxy_url), None
-    if cluster.servers:
-        try:
+    locator, installed = Locator(), None
+    try:
+        if cluster.servers:
             locator, installed, access_findings = _read_cluster(spec, stack, cluster)
             findings += access_findings
-        except Refusal as refusal:
-            findings += refusal.findings
+        else:
+            locator = unborn(spec.kubernetes)
+    except Refusal as refusal:
+        findings += refusal.findings
     return Survey(facts, cluster, locator, installed, findings + preflight(spec, stack, cluster, installed))
 
 
@@ -68,7 +71,7 @@ def _read_cluster(spec: FleetSpec, stack: Stack, cluster: Cluster) -> tuple[Loca
     from gpufleet.operators.installed import discover_installed
 
     locator = locate(spec.kubernetes, cluster, stack.secrets.get("kubeconfig") or None)
-    findings = check_access(locator, cluster)
+    findings = check_access(locator, cluster, installs=spec.operators.installs or spec.scheduler is not None)
     if errors(findings):
         raise Refusal(*findings)
     try:

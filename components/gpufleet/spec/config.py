@@ -8,7 +8,14 @@ from gpufleet.spec.base import suggestion
 
 NAMESPACE = "gpufleet:"
 FLEET_KEY = f"{NAMESPACE}fleet"
-SECRET_NAMES = ("kubeconfig", "runaiClientSecret", "runaiBootstrapToken")
+SECRETS = {
+    "kubeconfig": "A kubeconfig's text, in place of your own files.",
+    "runaiClientSecret": "Run:ai 2.x's cluster credential.",
+    "runaiBootstrapToken": "Run:ai 3.x's cluster credential.",
+    "tensoroperaApiKey": "The TensorOpera operator's key.",
+    "renderToken": "The Render network's token, for TensorOpera hosts.",
+}
+SECRET_NAMES = tuple(SECRETS)
 
 SECRET_IN_FLEET = error(
     "stack-secrets",

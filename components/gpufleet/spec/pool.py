@@ -94,11 +94,15 @@ class Verify(Block):
     min_ready: Positive | None = None
     """How many nodes must come up. By default, all of them."""
     timeout: Duration | None = None
-    """How long to wait for the pool's GPUs, such as `45m`."""
+    """How long to wait for the pool's GPUs, such as `45m`. By default an hour, and two on bare metal."""
     image: Line | None = None
     """The vector-add image."""
     min_bus_bandwidth: Annotated[Number, Field(gt=0)] | None = None
     """The fabric test's floor, in GB/s."""
+    fabric: Switch = True
+    """Whether to run the NCCL test on a RoCE pool of two or more nodes."""
+    fabric_image: Line | None = None
+    """The fabric test's image, such as a mirror's copy of Oracle's nccl-tests."""
 
 
 def _block_or_switch(value: Any) -> Any:

@@ -83,6 +83,14 @@ def _options(path: str, spec: FleetSpec, pool: PoolSpec) -> Iterator[Finding]:
     if pool.verify and pool.verify.min_ready and pool.verify.min_ready > pool.size.max > 0:
         message = f"Got {pool.verify.min_ready}, but the pool has at most {pool.size.max} nodes."
         yield error("min-ready", f"{path}.verify.minReady", message, f"Write {pool.size.max} or less.")
+    if pool.verify and pool.network == "standard":
+        for key, value in (
+            ("minBusBandwidth", pool.verify.min_bus_bandwidth),
+            ("fabricImage", pool.verify.fabric_image),
+        ):
+            if value is not None:
+                message = "A pool on the standard network has no fabric test."
+                yield error("unused-key", f"{path}.verify.{key}", message, f"Remove `{key}`, or set `network`.")
     if spec.ephemeral and pool.adopt:
         message = "An ephemeral stack never takes over a pool."
         yield error("ephemeral-adopt", f"{path}.adopt", message, "Remove `adopt`.")
