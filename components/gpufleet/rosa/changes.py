@@ -1,0 +1,89 @@
+"""What an update would do to the pools that the cluster already has."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpufleet.findings import Finding, error, warning
+from gpufleet.pools import POOL_LABEL, PoolPlan
+from gpufleet.rosa.facts import RosaCluster
+from gpufleet.rosa.ownership import CLAIM_LABEL, belongs_to, made_by_hand, obstacle
+from gpufleet.rosa.settings import PoolSettings, conflicts, edits
+from gpufleet.stack import Stack
+
+
+def change_findings(plan: PoolPlan, wanted: PoolSettings, cluster: RosaCluster, stack: Stack) -> Iterator[Finding]:
+    path, live = f"pools.{plan.key}", cluster.pools.get(plan.name)
+    if blocked := obstacle(path, wanted, live, stack, plan.spec.adopt):
+        yield blocked
+        return
+    if live is None:
+        return
+    if not belongs_to(live, stack):
+        if CLAIM_LABEL in live.labels:
+            message = (
+                f"Another stack holds {plan.name!r}. It will lose the pool, and can no longer change or delete it."
+            )
+            yield warning("rosa-adopt", f"{path}.adopt", message, "Remove the pool from that stack's file.")
+        return
+    former = live.labels.get(POOL_LABEL, plan.key)
+    if former not in (plan.key, plan.spec.renamed_from, plan.labels[POOL_LABEL]):
+        message = f"The pool named {plan.name!r} is this stack's under the key `{former}`."
+        yield error("rosa-name-clash", path, message, f"Add `renamedFrom: {former}`, or set another `name`.")
+    elif fixed := conflicts(wanted, live):
+        yield _replacement(plan, wanted, live, fixed)
+    else:
+        yield from _in_place(plan, wanted, live, cluster)
+
+
+def unlisted_findings(plans: Sequence[PoolPlan], cluster: RosaCluster, stack: Stack) -> Iterator[Finding]:
+    listed = {plan.name for plan in plans}
+    for name, live in cluster.pools.items():
+        if name not in listed and belongs_to(live, stack):
+            fate = (
+                "It was adopted, so it goes on running, and billing."
+                if made_by_hand(live)
+                else f"Its {live.instance_type} nodes bill until the other pools are proven and Pulumi deletes it."
+            )
+            fix = f"If it outlasts this update and you have no use for it, run `{delete_command(cluster.id, name)}`."
+            yield warning("rosa-unlisted-pool", "pools", f"The stack no longer lists its pool {name!r}. {fate}", fix)
+
+
+def delete_command(cluster_id: str, name: str) -> str:
+    return f"rosa delete machinepool -c {cluster_id} {name}"
+
+
+def _replacement(plan: PoolPlan, wanted: PoolSettings, live: PoolSettings, fixed: list[str]) -> Finding:
+    old, new, path = live.written(), wanted.written(), f"pools.{plan.key}.{fixed[0]}"
+    changes = ", ".join(f"`{key}` from {json.dumps(old[key])} to {json.dumps(new[key])}" for key in fixed)
+    cannot = f"ROSA cannot change {changes} in place"
+    if plan.spec.adopt or made_by_hand(live):
+        fix = "Undo the change, or set a new `name` and remove `adopt` to build a second pool."
+        return error("rosa-replacement", path, f"{cannot}, and an adopted pool is never replaced.", fix)
+    if plan.protect:
+        fix = "Undo the change, or set `protect: false` and a new `name`."
+        return error("rosa-replacement", path, f"{cannot}, and the pool is protected from replacement.", fix)
+    message = f"{cannot}. Under the same name, the pool is deleted before its successor is made: expect an outage."
+    fix = "Set a new `name` too: the new pool is then proven before the old one is drained and deleted."
+    return warning("rosa-replacement", path, message, fix)
+
+
+def _in_place(plan: PoolPlan, wanted: PoolSettings, live: PoolSettings, cluster: RosaCluster) -> Iterator[Finding]:
+    path = f"pools.{plan.key}"
+    if made_by_hand(live) and not plan.spec.adopt:
+        message = f"{plan.name!r} was adopted, and outlives the stack with or without `adopt`."
+        yield warning("rosa-adopt", path, message, "Put `adopt: true` back.")
+    if lacking := sorted(key for key, _ in _users(wanted.tags).items() - live.tags.items()):
+        message = f"ROSA cannot retag a pool, so {plan.name!r} does not carry the stack's {', '.join(lacking)}."
+        yield warning("rosa-tags", f"{path}.tags", message, "The pool gets them when it is next replaced.")
+    running = cluster.statuses[plan.name].replicas if plan.name in cluster.statuses else 0
+    dropped = {key for key in live.labels.keys() - wanted.labels.keys() if not key.startswith(("gpufleet/", "nvidia."))}
+    relabelled = bool(dropped or plan.spec.labels.items() - live.labels.items())
+    changed = [key for key in edits(wanted, live) if key == "taints" or (key == "labels" and relabelled)]
+    if cluster.topology == "hcp" and running and changed:
+        message = f"On HCP, changed {' and '.join(changed)} reach only new nodes, not the {running} that run now."
+        fix = "After the update, `gpufleet doctor` gives the commands that bring them up to date."
+        yield warning("stale-nodes", f"{path}.{changed[0]}", message, fix)
+
+
+def _users(tags: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in tags.items() if not key.startswith("gpufleet-")}

@@ -1,0 +1,42 @@
+"""The provider of `NodeLabels`. Stacks' state holds this class's import path: it can never move."""
+
+from typing import Any
+
+from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
+
+from gpufleet.findings import error
+from gpufleet.health.waiting import Done, GateFailed, TimedOut, wait_for
+from gpufleet.kube.cluster import Locator
+
+Props = dict[str, Any]
+_TIMEOUT = 120
+
+
+class NodeLabelsProvider(ResourceProvider):
+    serialize_as_secret_always = False
+
+    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+        return DiffResult(changes=any(olds[key] != news[key] for key in ("labels", "nodePool", "revision")))
+
+    def create(self, props: Props) -> CreateResult:
+        _relabel(props, props["labels"])
+        return CreateResult(props["pool"], dict(props))
+
+    def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
+        _relabel(news, {**dict.fromkeys(olds["labels"].keys() - set(news["keep"])), **news["labels"]})
+        return UpdateResult(dict(news))
+
+
+def _relabel(props: Props, labels: dict[str, str | None]) -> None:
+    from gpufleet.kube.api import KubeApi, KubeError
+    from gpufleet.rosa.nodes import relabel
+
+    def attempt() -> Done[None]:
+        relabel(KubeApi(Locator.from_inputs(props["locator"])), props["nodePool"], labels)
+        return Done(None)
+
+    try:
+        wait_for(attempt, _TIMEOUT, is_blip=lambda e: isinstance(e, KubeError) and e.status not in (401, 403))
+    except (KubeError, TimedOut) as failure:
+        finding = error("cluster-access", "kubernetes", str(failure), "Check `oc get nodes`, then run it again.")
+        raise GateFailed(f"Could not label the running nodes of {props['pool']!r}.", [finding]) from None

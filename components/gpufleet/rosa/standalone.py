@@ -1,0 +1,29 @@
+"""Discovery and the preflight, for a program that uses `RosaGpuPool` without `GpuFleet`."""
+
+from collections.abc import Sequence
+
+import pulumi
+
+from gpufleet.findings import Refusal
+from gpufleet.pools import PoolPlan
+from gpufleet.report import report
+from gpufleet.rosa.discover import discover
+from gpufleet.rosa.facts import RosaFacts
+from gpufleet.rosa.preflight import preflight
+from gpufleet.spec.rosa import AwsLogin
+from gpufleet.spec.rules.rosa import check_pool
+from gpufleet.stack import Stack
+
+
+def checked_facts(
+    cluster: str, plans: Sequence[PoolPlan], aws: AwsLogin | None = None, stack: Stack | None = None
+) -> RosaFacts:
+    """Logs warnings, and ends the program without a traceback if the pools cannot be built."""
+    stack = stack or Stack(pulumi.get_project(), pulumi.get_stack())
+    try:
+        report([finding for plan in plans for finding in check_pool(plan.key, plan.spec)])
+        facts = discover(cluster, plans, aws or AwsLogin())
+        report(preflight(plans, stack, facts, "check", {plan.key: plan.spec.tags for plan in plans}))
+    except Refusal as refusal:
+        raise pulumi.RunError(str(refusal)) from None
+    return facts
