@@ -1,0 +1,3 @@
+from gpufleet_policies.pack import serve
+
+serve()

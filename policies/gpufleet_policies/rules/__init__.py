@@ -1,0 +1,1 @@
+"""The rules, by group. `registry` lists them."""
