@@ -1,5 +1,6 @@
 """What a simulator writes to serve one resource type of a stand-in plugin."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ class Resource:
     state: Properties = field(default_factory=dict)  # the last outputs
     config: Properties = field(default_factory=dict)  # the provider's, such as `region`
     timeout: float | None = None  # seconds, from `custom_timeouts`
+    abandoned: threading.Event = field(default_factory=threading.Event)  # set when the engine has gone
 
 
 class ProviderError(Exception):
@@ -41,6 +43,7 @@ class Handler(ABC):
     replace_on: Collection[str] = ()
     delete_before_replace = False
     secret_outputs: Collection[str] = ()
+    volatile_outputs: Collection[str] = ()  # unknown in the preview of an update
 
     def check(self, resource: Resource) -> Properties:
         """The inputs with the provider's defaults. Raise `ProviderError` for what it refuses at preview."""
@@ -49,6 +52,9 @@ class Handler(ABC):
     def replacements(self, resource: Resource, changed: Collection[str]) -> list[str]:
         """Which of the changed paths force a new resource."""
         return [path for path in changed if any(_overlaps(path, fixed) for fixed in self.replace_on)]
+
+    def deletes_first(self, resource: Resource) -> bool:
+        return self.delete_before_replace
 
     @abstractmethod
     def create(self, resource: Resource) -> tuple[str, Properties]:
@@ -66,6 +72,21 @@ class Handler(ABC):
 
 
 Handlers = Mapping[str, Handler]  # by type token, such as `oci:Core/clusterNetwork:ClusterNetwork`
+
+
+class Package(ABC):
+    """One provider plugin."""
+
+    @abstractmethod
+    def handler(self, token: str) -> Handler | None: ...
+
+    @abstractmethod
+    def config_replacements(self, old: Properties, new: Properties) -> list[str]:
+        """The changed settings that replace the provider, and with it all of its resources."""
+
+    def faults(self, token: str, inputs: Properties) -> list[tuple[str, str]]:
+        """The path of each ill-typed input, and what is wrong with it."""
+        return []
 
 
 def _overlaps(changed: str, fixed: str) -> bool:

@@ -1,0 +1,78 @@
+"""The costly parts that rehearsals can share: the tools and the control plane."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from gpufleet_sandbox import tools
+from gpufleet_sandbox.control_plane import ControlPlane
+from gpufleet_sandbox.simulation import ClusterApi
+
+_KUBERNETES_PLUGIN = "pulumi-resource-kubernetes"
+# Removes the folder once we have died, should that be by SIGKILL. The pause lets our children be ended first.
+_JANITOR = 'read -r line || { sleep 2; rm -rf "$0"; }'
+
+
+class Sandbox:
+    """Holds one rehearsal at a time. `check_interrupt` is called during long waits, and raises to end them."""
+
+    def __init__(self, check_interrupt: Callable[[], None] = lambda: None) -> None:
+        self.check_interrupt = check_interrupt
+        self.outer = dict(os.environ)
+        self.cache = tools.cache_directory()
+        self.real_kubernetes_plugin = _installed_kubernetes_plugin()
+        self._own_pulumi = shutil.which("pulumi")
+        self.control_plane: ControlPlane | None = None
+        self.directory = Path(tempfile.mkdtemp(prefix="gpufleet-sandbox-")).resolve()
+        quiet = subprocess.DEVNULL
+        self._janitor = subprocess.Popen(
+            ["sh", "-c", _JANITOR, self.directory],
+            stdin=subprocess.PIPE,
+            stdout=quiet,
+            stderr=quiet,
+            start_new_session=True,
+        )
+
+    @cached_property
+    def pulumi(self) -> Path:
+        return Path(self._own_pulumi or tools.ensure(tools.PULUMI, self.cache) / "pulumi").absolute()
+
+    @cached_property
+    def kubernetes_tools(self) -> Path:
+        return tools.ensure(tools.KUBERNETES, self.cache)
+
+    def bare_cluster(self) -> ClusterApi:
+        if self.control_plane:
+            self.control_plane.wipe()
+            return self.control_plane.api
+        directory = Path(tempfile.mkdtemp(prefix="control-plane-", dir=self.directory))
+        starting = ControlPlane(self.kubernetes_tools, directory, self.check_interrupt)
+        try:
+            starting.start()
+        except BaseException:
+            starting.stop()
+            raise
+        self.control_plane = starting
+        return starting.api
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.control_plane:
+            self.control_plane.stop()
+        shutil.rmtree(self.directory, ignore_errors=True)
+        self._janitor.communicate(b"done\n")
+
+
+def _installed_kubernetes_plugin() -> Path | None:
+    if on_path := shutil.which(_KUBERNETES_PLUGIN):
+        return Path(on_path).absolute()
+    home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+    installed = [path for path in home.glob(f"plugins/resource-kubernetes-v4.*/{_KUBERNETES_PLUGIN}") if path.is_file()]
+    return max(installed, key=lambda path: path.stat().st_mtime, default=None)
