@@ -18,7 +18,18 @@ demo: setup
 	$(BIN)/gpufleet sandbox oke
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not extended'
+
+test-upstream: setup
+	path=$$($(BIN)/python scripts/upstream_tools.py) && \
+		PATH=$$path $(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'e2e or extended'
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: setup
+	$(BIN)/python scripts/stack_reference.py > docs/stack-reference.md
+	$(BIN)/python scripts/rule_reference.py > docs/rules.md
 
 lint: setup
 	$(BIN)/ruff check .
