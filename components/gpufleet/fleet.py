@@ -37,6 +37,8 @@ class GpuFleet(pulumi.ComponentResource):
             report(survey.findings)
         ephemeral = spec.ephemeral.model_dump() if spec.ephemeral else None
         inputs = {"target": spec.target, "owner": spec.owner, "ephemeral": ephemeral}
+        if ephemeral:  # for `gpufleet reap`, which has the state and no stack file
+            inputs["fleet"] = spec.model_dump_json(by_alias=True, exclude_defaults=True)
         super().__init__("gpufleet:index:GpuFleet", name, inputs, opts)
 
         target, child = target_of(spec), pulumi.ResourceOptions(parent=self)

@@ -83,6 +83,12 @@ class Target(Protocol[Facts]):
     def tagged_pools(self, spec: FleetSpec) -> list[TaggedPool]:
         """Every stack's pools on this spec's cluster, or in its region."""
 
+    def tagged_ids(self, spec: FleetSpec, stack: Stack, token: str) -> list[str] | None:
+        """The live resources of a Pulumi type that carry this stack's mark; None for a type that cannot be listed.
+
+        A run that is killed during a create leaves such a resource out of its state.
+        """
+
 
 def target_of(spec: FleetSpec) -> Target[Any]:
     target: Target[Any] = import_module(f"gpufleet.{spec.target}.target").TARGET
