@@ -57,3 +57,9 @@ def gpu_model(machine: MachineType) -> GpuModel | None:
     elif machine.name.startswith("BM.GPU.GB"):
         name = machine.name.removeprefix("BM.GPU.")[:5]
     return _MODELS.get(name)
+
+
+def mig_slices(machine: MachineType, profile: str | None) -> int | None:
+    """How many slices of a profile one GPU gives; None when it has no such profile that we know of."""
+    model = gpu_model(machine)
+    return (model.mig or {}).get(profile) if model and profile else None
