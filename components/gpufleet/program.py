@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pulumi
 from pulumi.runtime.config import get_config_env, is_config_secret
 
 from gpufleet.findings import Refusal
+from gpufleet.interrupted import check_interrupted
 from gpufleet.report import report
 from gpufleet.spec.config import FLEET_KEY, SECRET_IN_FLEET, check_keys, secrets_in
 from gpufleet.spec.parse import parse
@@ -27,9 +29,11 @@ def run() -> None:
             raise Refusal(SECRET_IN_FLEET)
         parsed = parse(raw)
         report([*check_keys(config, list(filter(is_config_secret, config))), *file.faults, *parsed.findings])
-        # Imported late, so that a bad stack is refused before any cloud's SDK loads.
-        from gpufleet.fleet import GpuFleet
-
+        with ThreadPoolExecutor(1) as meanwhile:
+            interrupted = meanwhile.submit(check_interrupted, _qualified_stack_name())
+            # Imported late, so that a bad stack is refused before any cloud's SDK loads.
+            from gpufleet.fleet import GpuFleet
+        report(interrupted.result())
         stack = Stack(pulumi.get_project(), pulumi.get_stack(), secrets_in(config))
         fleet = GpuFleet("gpufleet", parsed.require(), stack)
     except Refusal as refusal:
@@ -37,6 +41,12 @@ def run() -> None:
         raise pulumi.RunError(f"gpufleet refused this stack.\n{located}") from None
     for name, value in fleet.outputs.items():
         pulumi.export(name, value)
+
+
+def _qualified_stack_name() -> str:
+    organization = pulumi.get_organization()
+    # A self-managed backend's stacks all belong to "organization", which its older layout does not accept in a name.
+    return pulumi.get_stack() if organization == "organization" else f"{organization}/{pulumi.get_stack()}"
 
 
 def _fleet_value(config: Mapping[str, str]) -> Any:
