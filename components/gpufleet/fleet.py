@@ -76,7 +76,7 @@ def _pool_output(plan: PoolPlan, proven: Mapping[str, Any] | None) -> dict[str, 
     return {
         "type": plan.machine.name,
         "resource": plan.resource,
-        "nodeSelector": plan.selector,
+        "nodeSelector": plan.pod_selector,
         "tolerations": plan.tolerations,
         **(proven or {}).get(plan.key, {}),
     }

@@ -46,7 +46,7 @@ def _names(spec: FleetSpec) -> Iterator[Finding]:
     by_name: dict[str, str] = {}
     by_former_key: dict[str, str] = {}
     for key, pool in spec.pools.items():
-        name = pool.name or key
+        name = pool.name or pool.renamed_from or key
         if (other := by_name.setdefault(name, key)) != key:
             message = f"The pool `{other}` is also named {name!r} in the cloud."
             yield error("pool-name", f"pools.{key}.name", message, "Give each pool a name of its own.")
