@@ -41,6 +41,7 @@ class Subnet:
     vpc: str
     public: bool | None = None  # None when the route tables could not be read
     free_addresses: int | None = None
+    cidr: str = ""
 
 
 @dataclass(frozen=True)

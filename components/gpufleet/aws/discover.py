@@ -106,6 +106,7 @@ def read_subnets(aws: AwsSession) -> dict[str, Subnet]:
             found["VpcId"],
             public.get(found["SubnetId"], public.get(found["VpcId"])),
             found.get("AvailableIpAddressCount"),
+            found.get("CidrBlock", ""),
         )
         for found in subnets
     }

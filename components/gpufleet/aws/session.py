@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import botocore.session
 from botocore.config import Config
 from botocore.credentials import AssumeRoleCredentialFetcher, DeferredRefreshableCredentials
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.loaders import create_loader
 
 from gpufleet.findings import Refusal, error
 from gpufleet.spec.rosa import AwsLogin
@@ -36,7 +38,7 @@ class AwsSession:
         self.login = login
         self.region = region
         self._clients: dict[str, Any] = {}
-        self._session = botocore.session.Session(profile=login.profile)
+        self._session = _new_session(login)
         self._credentials: Any = None
 
     def call(self, service: str, operation: str, **arguments: Any) -> dict[str, Any]:
@@ -81,9 +83,21 @@ class AwsSession:
                 extra_args={"RoleSessionName": "gpufleet", **external},
             )
             self._credentials = DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
-            self._session = botocore.session.Session(profile=self.login.profile)
+            self._session = _new_session(self.login)
             self._session._credentials = self._credentials  # `set_credentials` takes only keys that never change
         return self._session
+
+
+def _new_session(login: AwsLogin) -> Any:
+    session = botocore.session.Session(profile=login.profile)
+    session.register_component("data_loader", _service_models())
+    return session
+
+
+@cache
+def _service_models() -> Any:
+    """EC2's model takes half a second to read, and a gate logs in again at every look."""
+    return create_loader()
 
 
 @contextmanager

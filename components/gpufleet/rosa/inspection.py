@@ -26,6 +26,8 @@ def inspect(cluster: RosaCluster, spec: FleetSpec, stack: Stack) -> list[CloudPo
 
 
 def _view(cluster: RosaCluster, spec: FleetSpec, stack: Stack) -> ClusterView:
+    if cluster.api_url is None:
+        return ClusterView(unread="OCM gives no address for the cluster's API.")
     try:
         api = KubeApi(locate(spec.kubernetes, cluster.kubernetes, stack.secrets.get("kubeconfig") or None))
         if cluster.topology == "hcp":

@@ -116,6 +116,9 @@ class RosaTarget:
             if STACK_TAG in pool.tags
         ]
 
+    def tagged_ids(self, spec: FleetSpec, stack: Stack, token: str) -> None:
+        """`PoolSweeper` finds a pool that is missing from state."""
+
 
 def _cluster_key(spec: FleetSpec) -> str:
     assert spec.rosa is not None

@@ -1,0 +1,1 @@
+"""A simulated OCM API and Red Hat SSO, with one ROSA cluster."""

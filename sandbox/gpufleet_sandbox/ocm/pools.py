@@ -1,0 +1,181 @@
+"""The cluster's pools, and the controller that keeps instances in step with them."""
+
+import secrets
+import threading
+import time
+from dataclasses import dataclass, field
+
+from gpufleet_sandbox.aws.compute import Launch
+from gpufleet_sandbox.aws.faults import AwsFault
+from gpufleet_sandbox.machines import Machine
+from gpufleet_sandbox.ocm import rules
+from gpufleet_sandbox.ocm.cluster import WORKER_TYPE, RosaCluster
+from gpufleet_sandbox.ocm.errors import Json, Rejected
+from gpufleet_sandbox.ocm.shapes import EDITABLE, FIXED, conform
+
+_BOOT_MINUTES = 12
+_DRAIN_MINUTES = 3
+_LONG_AGO = 86400
+
+
+@dataclass
+class Pool:
+    body: Json
+    by_hand: bool = False  # it was there before the program ran
+    autoscaled_to: int = 0  # set it to play the autoscaler
+    machines: list[Machine] = field(default_factory=list)
+    refusal: AwsFault | None = None  # of the last launch
+    deleted_at: float | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.body["id"])
+
+    @property
+    def cpu_workers(self) -> bool:
+        """Their nodes are the cluster simulator's own, and count against no GPU quota."""
+        return rules.type_of(self.body) == WORKER_TYPE
+
+    @property
+    def target(self) -> int:
+        least, most = rules.bounds(self.body)
+        return min(max(least, self.autoscaled_to), most)
+
+
+class Pools:
+    def __init__(self, cluster: RosaCluster) -> None:
+        self.lock = threading.RLock()
+        self.existing: list[Pool] = []  # with those still draining
+        self._cluster = cluster
+        self._context = cluster.context
+
+    def listed(self) -> list[Pool]:
+        """OCM forgets a classic pool as soon as it is deleted, and an HCP pool once its nodes are gone."""
+        with self.lock:
+            return [pool for pool in self.existing if self._cluster.hcp or pool.deleted_at is None]
+
+    def find(self, name: str) -> Pool:
+        for pool in self.listed():
+            if pool.name == name:
+                return pool
+        raise Rejected(f"Pool with id '{name}' not found", 404)
+
+    def view(self, pool: Pool) -> Json:
+        shown = {key: value for key, value in pool.body.items() if value not in ({}, [])}
+        if not self._cluster.hcp:
+            return shown
+        ready = sum(self._context.elapsed(machine.launched_at, _BOOT_MINUTES) for machine in pool.machines)
+        ready = pool.target if pool.cpu_workers else ready
+        status: Json = {"kind": "NodePoolStatus", "current_replicas": ready}
+        if ready < pool.target:
+            cause = f": InstanceProvisionFailed: {pool.refusal}" if pool.refusal else ""
+            status["message"] = f"WaitingForAvailableMachines{cause}"
+        return {**shown, "status": status}
+
+    def create(self, body: Json, by_hand: bool = False) -> Pool:
+        topology = self._cluster.topology
+        conform(body, EDITABLE[topology] | FIXED[topology])
+        with self.lock:
+            if any(pool.name == body.get("id") for pool in self.listed()):
+                raise Rejected(f"Pool with id '{body['id']}' already exists", 409 if self._cluster.hcp else 400)
+            self.existing.append(pool := Pool(rules.admitted(body, self._cluster), by_hand))
+            self.reconcile()
+            for machine in pool.machines if by_hand else ():
+                machine.launched_at -= _LONG_AGO
+            return pool
+
+    def patch(self, name: str, changes: Json) -> Pool:
+        if fixed := FIXED[self._cluster.topology].keys() & changes.keys():
+            raise Rejected(f"Attribute '{min(fixed)}' is not allowed to be changed")
+        conform(changes, EDITABLE[self._cluster.topology])
+        with self.lock:
+            pool = self.find(name)
+            if pool.deleted_at is not None or changes.get("id", name) != name:
+                raise Rejected(f"Pool '{name}' is being deleted, or the body names another")
+            sizes = {"replicas", "autoscaling"}
+            kept = {key: value for key, value in pool.body.items() if not (key in sizes and sizes & changes.keys())}
+            rules.check_editable(kept | changes)
+            before, pool.body = pool.body, kept | changes
+            if not self._cluster.hcp:  # on HCP, labels and taints reach only new nodes
+                for machine in pool.machines:
+                    others = {
+                        key: value for key, value in machine.labels.items() if key not in before.get("labels", ())
+                    }
+                    machine.labels, machine.taints = others | pool.body.get("labels", {}), pool.body.get("taints", [])
+                self._context.machines.changed.set()
+            self.reconcile()
+            return pool
+
+    def delete(self, name: str) -> None:
+        with self.lock:
+            pool = self.find(name)
+            others = [other for other in self.listed() if other is not pool and other.deleted_at is None]
+            if sum(other.target for other in others if not other.body.get("taints")) < 2:
+                raise Rejected("The cluster must keep at least 2 workers without taints")
+            pool.deleted_at = pool.deleted_at or time.monotonic()
+            self.reconcile()
+
+    def reconcile(self) -> None:
+        with self.lock:
+            for pool in list(self.existing):
+                if pool.deleted_at is None:
+                    self._scale(pool, 0 if pool.cpu_workers else pool.target)
+                elif self._drained(pool, pool.deleted_at):
+                    self._scale(pool, 0)
+                    self.existing.remove(pool)
+
+    def _drained(self, pool: Pool, since: float) -> bool:
+        grace = pool.body.get("node_drain_grace_period", {}).get("value")
+        if pool.machines and self._context.has_fault("blocked-drain"):
+            return bool(grace) and self._context.elapsed(since, grace)
+        return self._context.elapsed(since, _DRAIN_MINUTES)
+
+    def _scale(self, pool: Pool, target: int) -> None:
+        while len(pool.machines) > target:
+            machine = pool.machines.pop()
+            self._context.machines.terminate(machine.id)
+            self._cluster.aws.terminate(machine.id)
+        try:
+            while len(pool.machines) < target:
+                pool.machines.append(machine := self._launch(pool))
+                self._context.machines.launch(machine)
+        except AwsFault as fault:
+            pool.refusal = fault
+        else:
+            pool.refusal = None
+
+    def _launch(self, pool: Pool) -> Machine:
+        cluster, body, zones = self._cluster, pool.body, rules.zones_of(pool.body)
+        index = len(pool.machines) % len(zones)
+        zone, instance_type = zones[index], rules.type_of(body)
+        instance_id = cluster.aws.launch(self._request(pool, index)).id
+        labels = {
+            "node-role.kubernetes.io/worker": "",
+            "topology.kubernetes.io/zone": zone,
+            **({"hypershift.openshift.io/nodePool": f"{cluster.domain_prefix}-{pool.name}"} if cluster.hcp else {}),
+        }
+        return Machine(
+            instance_id,
+            "aws",
+            instance_type,
+            node_name=f"{instance_id}.{cluster.aws.region}.compute.internal",
+            provider_id=f"aws:///{zone}/{instance_id}",
+            os="rhcos",
+            labels=labels | body.get("labels", {}),
+            taints=list(body.get("taints", ())),
+        )
+
+    def _request(self, pool: Pool, index: int) -> Launch:
+        cluster, body, aws = self._cluster, pool.body, rules.aws_part(pool.body)
+        zone = rules.zones_of(body)[index]
+        name = f"{cluster.domain_prefix}-{pool.name}" if cluster.hcp else f"{cluster.infra_id}-{pool.name}-{zone}"
+        owner = f"kubernetes.io/cluster/{cluster.id if cluster.hcp else cluster.infra_id}"
+        return Launch(
+            rules.type_of(body),
+            zone,
+            subnet=body["subnets"][index] if "subnets" in body else body.get("subnet"),
+            spot="spot_market_options" in aws,
+            reservation=aws.get("capacity_reservation", {}).get("id"),
+            tags={**aws.get("tags", {}), owner: "owned", "Name": f"{name}-{secrets.token_hex(3)[:5]}"},
+            security_groups=tuple(aws.get("additional_security_group_ids", ())),
+        )
