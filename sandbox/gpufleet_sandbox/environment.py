@@ -26,6 +26,7 @@ def scrubbed(outer: Mapping[str, str], directory: Path, tools: Sequence[Path]) -
     path = [*map(str, tools), sysconfig.get_path("scripts"), outer.get("PATH", os.defpath)]
     return kept | {
         "HOME": str(directory / "home"),
+        "TMPDIR": str(directory / "tmp"),
         "PATH": os.pathsep.join(path),
         "PYTHONUSERBASE": site.getuserbase(),
         "NO_PROXY": "*",

@@ -36,6 +36,10 @@ class Scene:
     project: str = "gpufleet"
     secret_names: Collection[str] = ()  # each gets a dummy value
 
+    @property
+    def spec(self) -> FleetSpec:
+        return parse(self.fleet).require()
+
 
 @dataclass
 class Rehearsal:
@@ -105,16 +109,15 @@ def simulator_names(spec: FleetSpec) -> list[str]:
 @contextmanager
 def rehearse(sandbox: Sandbox, scene: Scene) -> Iterator[Rehearsal]:
     """While it lasts, this process's environment is the sandbox's."""
-    spec = parse(scene.fleet).require()
+    spec = scene.spec
     with ExitStack() as cleanup:
         directory = Path(tempfile.mkdtemp(prefix="run-", dir=sandbox.directory))
         cleanup.callback(shutil.rmtree, directory, ignore_errors=True)
-        for folder in ("home", "state", "bin", "simulators"):
+        for folder in ("home", "state", "bin", "tmp", "simulators"):
             (directory / folder).mkdir()
         context = Context(spec, scene.world, directory / "simulators")
-        programs = [sandbox.pulumi]
+        programs = sandbox.install(kubernetes=spec.target != "hosts")
         if spec.target != "hosts":
-            programs += [sandbox.kubernetes_tools / "kubectl", sandbox.kubernetes_tools / "helm"]
             context.control_plane = replace(sandbox.bare_cluster(), kubeconfig=directory / "kubeconfig")
             write_kubeconfig(context.control_plane, spec.kubernetes.context or CONTEXT)
         for program in programs:

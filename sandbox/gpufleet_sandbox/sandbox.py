@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -21,8 +20,8 @@ _JANITOR = 'read -r line || { sleep 2; rm -rf "$0"; }'
 class Sandbox:
     """Holds one rehearsal at a time. `check_interrupt` is called during long waits, and raises to end them."""
 
-    def __init__(self, check_interrupt: Callable[[], None] = lambda: None) -> None:
-        self.check_interrupt = check_interrupt
+    def __init__(self) -> None:
+        self.check_interrupt: Callable[[], None] = lambda: None
         self.outer = dict(os.environ)
         self.cache = tools.cache_directory()
         self.real_kubernetes_plugin = _installed_kubernetes_plugin()
@@ -38,20 +37,18 @@ class Sandbox:
             start_new_session=True,
         )
 
-    @cached_property
-    def pulumi(self) -> Path:
-        return Path(self._own_pulumi or tools.ensure(tools.PULUMI, self.cache) / "pulumi").absolute()
-
-    @cached_property
-    def kubernetes_tools(self) -> Path:
-        return tools.ensure(tools.KUBERNETES, self.cache)
+    def install(self, kubernetes: bool) -> list[Path]:
+        """The programs that a rehearsal puts on its PATH."""
+        programs = [Path(self._own_pulumi or tools.ensure(tools.PULUMI, self.cache) / "pulumi").absolute()]
+        clients = ("kubectl", "helm") if kubernetes else ()
+        return programs + [tools.ensure(tools.KUBERNETES, self.cache) / name for name in clients]
 
     def bare_cluster(self) -> ClusterApi:
         if self.control_plane:
             self.control_plane.wipe()
             return self.control_plane.api
         directory = Path(tempfile.mkdtemp(prefix="control-plane-", dir=self.directory))
-        starting = ControlPlane(self.kubernetes_tools, directory, self.check_interrupt)
+        starting = ControlPlane(tools.ensure(tools.KUBERNETES, self.cache), directory, self.check_interrupt)
         try:
             starting.start()
         except BaseException:

@@ -13,14 +13,15 @@ _IDENTITY = ("metadata.name", "metadata.namespace")
 _IMMUTABLE = {
     "ConfigMap": ("data", "binaryData"),
     "Secret": ("type", "data", "stringData"),
-    "Job": ("spec.selector", "spec.template"),
+    "Job": ("spec.completions", "spec.parallelism", "spec.selector", "spec.template"),
     "Pod": ("spec.affinity", "spec.containers", "spec.nodeSelector", "spec.restartPolicy", "spec.volumes"),
     "Deployment": ("spec.selector",),
     "DaemonSet": ("spec.selector",),
     "Service": ("spec.clusterIP",),
     "RoleBinding": ("roleRef",),
     "ClusterRoleBinding": ("roleRef",),
-    "PriorityClass": ("value",),
+    "StatefulSet": ("spec.podManagementPolicy", "spec.selector", "spec.serviceName", "spec.volumeClaimTemplates"),
+    "ResourceQuota": ("spec.scopes",),
     "StorageClass": ("parameters", "provisioner"),
 }
 _MUTABLE_WITH = {"ConfigMap": "enableConfigMapMutable", "Secret": "enableSecretMutable"}
@@ -43,7 +44,7 @@ class ObjectHandler(Handler):
 
     def replacements(self, resource: Resource, changed: Collection[str]) -> list[str]:
         kind = resource.inputs["kind"]
-        mutable = _is_on(resource, _MUTABLE_WITH.get(kind, ""))
+        mutable = _is_on(resource, _MUTABLE_WITH.get(kind, "")) and not resource.old_inputs.get("immutable")
         self.replace_on = (*_IDENTITY, *(() if mutable else _IMMUTABLE.get(kind, ())))
         return super().replacements(resource, changed)
 

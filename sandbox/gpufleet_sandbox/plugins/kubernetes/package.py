@@ -11,11 +11,11 @@ from gpufleet_sandbox.plugins.kubernetes.releases import ReleaseHandler
 class KubernetesPackage(Package):
     def __init__(self, scratch: Path) -> None:
         self._connections = Connections()
-        self._scratch = scratch
+        self._releases = ReleaseHandler(self._connections, scratch)
 
     def handler(self, token: str) -> Handler | None:
         if token == "kubernetes:helm.sh/v3:Release":
-            return ReleaseHandler(self._connections, self._scratch)
+            return self._releases
         if token.startswith(("kubernetes:helm.sh/", "kubernetes:yaml", "kubernetes:kustomize")):
             return None
         if token == "kubernetes:core/v1:Secret":

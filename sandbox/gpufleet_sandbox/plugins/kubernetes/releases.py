@@ -6,9 +6,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from gpufleet.processes.child import Child
-from gpufleet_sandbox.plugins.handler import UNKNOWN, Handler, Properties, ProviderError, Resource
+import yaml
+
+from gpufleet.processes.child import Child, capture
+from gpufleet_sandbox.plugins.handler import Handler, Properties, ProviderError, Resource
 from gpufleet_sandbox.plugins.kubernetes.connection import Connections, require_loopback
+from gpufleet_sandbox.plugins.properties import has_unknowns
 
 _SHARED_FLAGS = {
     "atomic": "--atomic",
@@ -45,6 +48,7 @@ class ReleaseHandler(Handler):
     def __init__(self, connections: Connections, scratch: Path) -> None:
         self._connections = connections
         self._scratch = scratch
+        self._versions: dict[tuple[str, str | None, str | None], str] = {}
 
     def check(self, resource: Resource) -> Properties:
         """As the real provider does, it finds the chart and renders nothing."""
@@ -52,16 +56,14 @@ class ReleaseHandler(Handler):
         if others := sorted(set(inputs) - _HONOURED):
             raise ProviderError(f"The sandbox's Helm stand-in does not simulate {', '.join(others)}.")
         chart, repository = inputs["chart"], inputs.get("repositoryOpts") or {}
-        if UNKNOWN not in (chart, repository):
-            if source := repository.get("repo") or ("://" in chart and chart):
-                require_loopback(source, "the chart")
-            elif not Path(chart).exists():
-                raise ProviderError(f"failed to pull chart: path {chart!r} not found")
+        if not has_unknowns(inputs):
+            _require_local_chart(inputs)
+            inputs = inputs | {"version": self._version_of(chart, repository.get("repo"), inputs.get("version"))}
         defaults = {
             "name": resource.old_inputs.get("name") or f"{resource.name}-{secrets.token_hex(4)}",
             "namespace": resource.config.get("namespace") or "default",
         }
-        return defaults | inputs
+        return defaults | ({} if inputs.get("skipAwait") else {"timeout": 300}) | inputs
 
     def create(self, resource: Resource) -> tuple[str, Properties]:
         return _id(resource), self._deploy(resource, "install", _INSTALL_FLAGS)
@@ -76,7 +78,17 @@ class ReleaseHandler(Handler):
         return _outputs(_require(found))
 
     def delete(self, resource: Resource) -> None:
-        _require(self._helm(resource, "uninstall", "--ignore-not-found", *_waiting(resource)))
+        _require(self._helm(resource, "uninstall", *_waiting(resource)))  # it fails for a release that has gone
+
+    def _version_of(self, chart: str, repository: str | None, wanted: str | None) -> str:
+        key = (chart, repository, wanted)
+        if not repository or key not in self._versions:
+            options = {"--repo": repository, "--version": wanted}
+            shown = capture(["helm", "show", "chart", chart, *(f"{k}={v}" for k, v in options.items() if v)])
+            if shown.returncode:
+                raise ProviderError(f"{shown.stderr.strip()}; check the chart name and repository configuration.")
+            self._versions[key] = yaml.load(shown.stdout, yaml.BaseLoader)["version"]
+        return self._versions[key]
 
     def _deploy(self, resource: Resource, verb: str, switches: dict[str, str]) -> Properties:
         inputs = resource.inputs
@@ -118,6 +130,11 @@ class ReleaseHandler(Handler):
                     if resource.abandoned.is_set():
                         raise ProviderError("the operation was cancelled")
             return subprocess.CompletedProcess(argv, status, files[2].read_text("utf-8"), files[3].read_text("utf-8"))
+
+
+def _require_local_chart(inputs: Properties) -> None:
+    if source := (inputs.get("repositoryOpts") or {}).get("repo") or ("://" in inputs["chart"] and inputs["chart"]):
+        require_loopback(source, "the chart")
 
 
 def _id(resource: Resource) -> str:

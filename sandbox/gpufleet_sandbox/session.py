@@ -1,0 +1,121 @@
+"""One run of `gpufleet sandbox`: a command of the user's, or else up, the result and destroy."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpufleet.processes.child import Child
+from gpufleet.processes.signals import StopRequest, deferred_signals
+from gpufleet.spec.base import squash
+from gpufleet_sandbox.rehearsal import Rehearsal, Scene, rehearse
+from gpufleet_sandbox.sandbox import Sandbox
+from gpufleet_sandbox.summary import real_and_simulated, show_result
+from gpufleet_sandbox.tools import SandboxError
+
+_GRACE_SECONDS = 120
+
+
+class _Stopped(Exception):
+    pass
+
+
+def run_session(scene: Scene, argv: Sequence[str], policy_config: Path | None = None) -> int:
+    """The exit status. Raises `SandboxError` when the fault is the sandbox's."""
+    scene = replace(scene, fleet=_without_routes(scene.fleet), stack=_stack_name(scene.stack))
+    with Sandbox() as sandbox:
+        sandbox.install(kubernetes=scene.spec.target != "hosts")  # while Ctrl-C can still cut it short
+        with deferred_signals() as stop:
+
+            def check_interrupt() -> None:
+                if stop.signal is not None:
+                    raise _Stopped
+
+            sandbox.check_interrupt = check_interrupt
+            try:
+                with rehearse(sandbox, scene) as rehearsal:
+                    _say(real_and_simulated(rehearsal))
+                    rehearsal.create_stack()
+                    limits = [shutil.copy(policy_config, rehearsal.project.directory)] if policy_config else []
+                    check_interrupt()
+                    status = _run(rehearsal, stop, argv) if argv else _up_and_down(rehearsal, stop, limits)
+                    if crashes := rehearsal.context.crashes:
+                        raise SandboxError("\n".join(["A simulator crashed, so do not trust this run.", *crashes]))
+                    return status
+            except _Stopped:
+                return stop.status or 1
+
+
+def _up_and_down(rehearsal: Rehearsal, stop: StopRequest, limits: Sequence[str | Path]) -> int:
+    def pulumi(*arguments: str) -> bool:
+        status = _run(rehearsal, stop, ["pulumi", *arguments])
+        rehearsal.sandbox.check_interrupt()
+        return status == 0
+
+    config = [f"--policy-pack-config={Path(file).name}" for file in limits]
+    came_up = pulumi("up", "--yes", "--suppress-outputs", "--policy-pack", rehearsal.project.policy_pack.name, *config)
+    outputs, resources = rehearsal.outputs(), rehearsal.resources()
+    if came_up:
+        show_result(outputs)
+    if any(resource.get("protect") for resource in resources):
+        pulumi("state", "unprotect", "--all", "--yes")
+    went_down = not resources or pulumi("destroy", "--yes", "--skip-preview", "--suppress-outputs")
+    if left := rehearsal.leftovers():
+        _say("\n  ".join(["Left behind:", *left]))
+    if not (came_up and went_down) or left:
+        _say(f"The rehearsal failed: `pulumi {'destroy' if came_up else 'up'}` went wrong, as shown above.")
+        return 1
+    pools = (outputs.get("pools") or {}).values()
+    proven = pools and all(pool.get("vectorAdd") == "passed" for pool in pools)
+    _say(f"The rehearsal succeeded{': vector-add passed on every pool' if proven else ''}. Nothing is left.")
+    return 0
+
+
+def _run(rehearsal: Rehearsal, stop: StopRequest, argv: Sequence[str]) -> int:
+    """Passes a signal on, and lets the command tidy up until another comes."""
+    sys.stdout.flush()
+    with Child(argv, cwd=rehearsal.project.directory, foreground=True) as child:
+        while (status := stop.watch(child)) is None:
+            if stop.signal == signal.SIGINT and _has_terminal():
+                stop.signal = None  # the command heard Ctrl-C too, and decides what it means
+                continue
+            first, stop.signal = stop.signal or signal.SIGTERM, None
+            child.signal(first)
+            status = stop.watch(child, time.time() + _GRACE_SECONDS)
+            stop.signal = first
+            return 128 + first if status is None else status
+        return status
+
+
+def _has_terminal() -> bool:
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _without_routes(fleet: Mapping[str, Any]) -> dict[str, Any]:
+    """A tunnel or a proxy leads to the real cluster."""
+    kept = dict(fleet)
+    for name, login in fleet.items():
+        if squash(name) == "kubernetes" and isinstance(login, Mapping):
+            kept[name] = {key: value for key, value in login.items() if squash(key) not in ("endpoint", "proxyurl")}
+            for key in login.keys() - kept[name].keys():
+                _say(f"The sandbox leaves out `kubernetes.{key}`: its API server is on this machine.")
+    return kept
+
+
+def _stack_name(name: str) -> str:
+    """A file that stands alone may be called anything."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip(".-")[:100] or "sandbox"
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
