@@ -10,7 +10,7 @@ from gpufleet.stack import POOL_TAG, STACK_TAG
 GONE = ("TERMINATING", "TERMINATED", "DELETING", "DELETED")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Instance:
     id: str
     name: str
@@ -67,6 +67,7 @@ class DeployedPool:
     subnet: str | None
     instances: tuple[Instance, ...] = ()  # none that is on its way out
     metadata: Mapping[str, str] = field(default_factory=dict, repr=False)  # what its next instance will get
+    instance_pool: str | None = None  # None for a managed pool
 
 
 def is_marked(tags: Mapping[str, str], mark: str, keys: Collection[str | None]) -> bool:
@@ -138,4 +139,5 @@ def describe_group(
         subnet=placement.get("primarySubnetId") or (placement.get("primaryVnicSubnets") or {}).get("subnetId"),
         instances=members((instance["id"] for instance in listed), instances),
         metadata=launch.get("metadata") or {},
+        instance_pool=group.instance_pool,
     )

@@ -8,7 +8,6 @@ from gpufleet.findings import Finding, Refusal, error, unchecked
 from gpufleet.oci.session import Object, OciSession, Unread, optional, required
 
 DEFAULT_OS = "ubuntu-22.04"
-UBUNTU_RELEASES = ("ubuntu-22.04", "ubuntu-24.04")
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,13 @@ Object = dict[str, Any]  # as the REST API sends it, with camelCase keys
 T = TypeVar("T")
 
 _CLIENTS = {
-    "compute": ("oci.core", "ComputeClient"),
-    "pools": ("oci.core", "ComputeManagementClient"),
-    "network": ("oci.core", "VirtualNetworkClient"),
-    "oke": ("oci.container_engine", "ContainerEngineClient"),
-    "identity": ("oci.identity", "IdentityClient"),
-    "limits": ("oci.limits", "LimitsClient"),
-    "work": ("oci.work_requests", "WorkRequestClient"),
+    "compute": "oci.core:ComputeClient",
+    "pools": "oci.core:ComputeManagementClient",
+    "network": "oci.core:VirtualNetworkClient",
+    "oke": "oci.container_engine:ContainerEngineClient",
+    "identity": "oci.identity:IdentityClient",
+    "limits": "oci.limits:LimitsClient",
+    "work": "oci.work_requests:WorkRequestClient",
 }
 
 
@@ -78,7 +78,10 @@ class OciSession:
         return str(self._credentials[0]["tenancy"])
 
     def call(self, service: str, operation: str, *arguments: Any, **options: Any) -> Any:
-        """Calls a method of the SDK's client, such as `("network", "get_subnet", ocid)`. Raises `OciError`."""
+        """Calls a method of the SDK's client, such as `("network", "get_subnet", ocid)`. Raises `OciError`.
+
+        `service` is one of our short names, or any client as `module:Class`.
+        """
         return self._respond(service, operation, arguments, options).data
 
     def list(self, service: str, operation: str, *arguments: Any, **options: Any) -> list[Object]:
@@ -108,7 +111,7 @@ class OciSession:
         if service not in self._clients:
             from oci import circuit_breaker, retry
 
-            module, name = _CLIENTS[service]
+            module, name = _CLIENTS.get(service, service).split(":")
             config, signer = self._credentials
             patience = retry.RetryStrategyBuilder(
                 max_attempts=6, total_elapsed_time_seconds=60, retry_base_sleep_time_seconds=0.1

@@ -61,6 +61,7 @@ class Demand:
     supply: Supply
     more: int
     more_at_most: int  # if it autoscales to its maximum
+    deployed: bool = False
 
 
 def read_supply(session: OciSession, compartment: str, machine: MachineType, zone: str) -> Supply:
@@ -140,7 +141,7 @@ def check_offers(demands: Sequence[Demand]) -> Iterator[Finding]:
                 "Choose another `zone` or `type`; `oci compute shape list --availability-domain "
                 f"{demand.supply.zone}` shows what is there. OCI may also hide a shape whose limit is 0."
             )
-            report = error if demand.more > 0 else warning
+            report = warning if demand.deployed and demand.more <= 0 else error
             yield report("shape-offered", f"{demand.path}.type", f"{zone} does not offer {shape} to you.", fix)
 
 

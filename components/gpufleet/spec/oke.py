@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from gpufleet.spec.base import Block, Invalid
+from gpufleet.spec.pool import PoolSpec
 from gpufleet.spec.values import Line, OneOrMany, Positive, Switch, matching, one_of
 
 KUBERNETES_VERSION = r"v?1\.[0-9]{2}\.[0-9]{1,3}"
@@ -98,3 +99,7 @@ class OkeSpec(Block):
     """Build a network and a cluster, in place of `cluster` and the subnets."""
     join_policy: Annotated[Literal["create", "existing"], one_of("create", "existing")] = "create"
     """Whether to create the IAM policies that nodes and the autoscaler need. `existing` writes nothing to IAM."""
+
+
+def is_managed(pool: PoolSpec) -> bool:
+    return pool.network != "cluster-network" if pool.managed is None else pool.managed

@@ -1,0 +1,96 @@
+"""What an edit does to a pool that is already deployed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpufleet.findings import Finding, error, warning
+from gpufleet.oci.deployed import DeployedPool
+from gpufleet.oci.zones import short_zone
+from gpufleet.oke.facts import PoolFacts
+from gpufleet.oke.launch import stale_instances
+from gpufleet.pools import PoolPlan
+from gpufleet.spec.oke import OkeSpec, is_managed
+
+_NAMED_AT_MOST = 8
+
+
+class Growth(NamedTuple):
+    """Machines to be launched: at once, and by the time that the pool is at its largest."""
+
+    now: int
+    at_most: int
+
+
+def growth(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec) -> Growth:
+    """A pool that moves needs all of its machines again, while the old ones still run."""
+    kept = len(facts.deployed.instances) if facts.deployed and not moves(plan, facts, oke) else 0
+    return Growth(max(plan.spec.size.min - kept, 0), max(plan.spec.size.max - kept, 0))
+
+
+def moves(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec) -> list[str]:
+    """The edited keys that end every running node."""
+    pool, deployed = plan.spec, facts.deployed
+    if deployed is None:
+        return []
+    subnet = pool.subnet or oke.worker_subnet
+    differs = {
+        "network": deployed.network != pool.network,
+        "managed": deployed.network == pool.network and deployed.managed != is_managed(pool),
+        "zone": deployed.zone != facts.zone,
+        "subnet": subnet is not None and deployed.subnet != subnet,
+    }
+    return [key for key, changed in differs.items() if changed]
+
+
+def check_changes(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec, record: str) -> Iterator[Finding]:
+    """`record` is the launch record that the spec gives now."""
+    deployed, path = facts.deployed, f"pools.{plan.key}"
+    if deployed is None or not deployed.instances:
+        return
+    if moved := moves(plan, facts, oke):
+        # OKE moves a managed pool in place, so Pulumi's own protection would not see it.
+        message = (
+            f"Changing {' and '.join(moved)} ends the pool's {len(deployed.instances)} running nodes in "
+            f"{short_zone(deployed.zone)}{', and the pool is protected' if plan.protect else ''}."
+        )
+        fix = "Add a pool under a new key and move the work first; or deploy `protect: false`, then make this edit."
+        yield (error if plan.protect else warning)("pool-replaced", f"{path}.{moved[0]}", message, fix)
+        return
+    yield from stale_nodes(deployed, record, path)
+    going = len(deployed.instances) - plan.spec.size.max
+    if going > 0:
+        message = f"{going} of the pool's {len(deployed.instances)} nodes will be cordoned, drained and terminated."
+        fix = "If the preview shows no change, the pool was resized elsewhere: run `pulumi up --refresh`."
+        if plan.machine.bare_metal and not plan.spec.reservation:
+            message += " Bare metal that is not reserved may not be there when you want it back."
+            fix = "To keep the hosts, restore `size` or use a `reservation`."
+        yield warning("pool-shrinks", f"{path}.size", message, fix)
+
+
+def stale_nodes(deployed: DeployedPool, record: str, path: str) -> Iterator[Finding]:
+    stale = stale_instances(deployed.instances, record)
+    if not stale:
+        return
+    named = [f"{instance.name} ({instance.id})" for instance in list(stale)[:_NAMED_AT_MOST]]
+    more = f" and {len(stale) - len(named)} more" if len(stale) > len(named) else ""
+    differences = dict.fromkeys(difference for found in stale.values() for difference in found)
+    message = (
+        f"Running nodes keep what they were launched with, and {len(stale)} of {len(deployed.instances)} have the old "
+        f"settings ({'; '.join(differences)}): {', '.join(named)}{more}."
+    )
+    yield warning("stale-nodes", path, message, how_to_roll(deployed))
+
+
+def how_to_roll(deployed: DeployedPool) -> str:
+    if deployed.managed:
+        replace = (
+            f"`oci ce node-pool delete-node --node-pool-id {deployed.id} --node-id <id> --is-decrement-size false`, "
+            "which drains it first"
+        )
+    else:
+        replace = (
+            "`kubectl drain`, then `oci compute-management instance-pool-instance detach --instance-pool-id "
+            f"{deployed.instance_pool} --instance-id <id> --is-auto-terminate true --is-decrement-size false`"
+        )
+    risk = " That releases the host, and bare metal may not come back." if deployed.shape.startswith("BM.") else ""
+    return f"Once the update is done, roll them one at a time with {replace}.{risk}"

@@ -1,0 +1,78 @@
+"""What `discover` learns of a tenancy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpufleet.oci.deployed import DeployedPool
+from gpufleet.oci.images import Image
+from gpufleet.oci.session import Unread
+from gpufleet.oci.supply import Reservation, Supply
+
+
+@dataclass(frozen=True)
+class ClusterFacts:
+    id: str
+    compartment: str
+    version: str  # 1.34.2
+    cni: str  # OCI_VCN_IP_NATIVE or FLANNEL_OVERLAY
+    vcn: str
+    private_endpoint: str | None  # address:port; None on a cluster from before endpoints lay in the VCN
+    public_endpoint: str | None = None
+    state: str = "ACTIVE"
+    enhanced: bool = True
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Kubeconfig:
+    text: str  # holds no credential: it runs the `oci` command for a token
+    server: str
+    ca: str  # base64
+
+
+@dataclass(frozen=True)
+class SubnetFacts:
+    vcn: str
+    compartment: str
+    private: bool
+    zone: str | None  # None for a regional one
+    addresses: int  # without the three that OCI keeps
+    free: int | Unread | None = None  # None when nothing grows, so that it was not counted
+
+
+@dataclass(frozen=True)
+class PoolFacts:
+    zone: str  # the full name
+    image: Image
+    deployed: DeployedPool | None = None
+    supply: Supply | None = None  # None with a reservation, or when the pool cannot grow
+    reservation: Reservation | None = None
+
+
+@dataclass(frozen=True)
+class Groundwork:
+    """What `oke.create` needs to know of the region."""
+
+    zone: str  # of the system pool
+    image: Image
+    services_id: str  # all of Oracle's services, as a service gateway names them
+    services_cidr: str
+    versions: tuple[str, ...] | Unread
+    has_oci_command: bool = True
+
+
+@dataclass(frozen=True)
+class OkeFacts:
+    identity: str  # the cluster's OCID, or a name for one that the stack makes
+    tenancy: str
+    home_region: str
+    cluster: ClusterFacts | None  # None until `oke.create` has made it
+    pools: Mapping[str, PoolFacts]
+    kubeconfig: Kubeconfig | None = None
+    subnets: Mapping[str, SubnetFacts] = field(default_factory=dict)  # by OCID
+    addons: frozenset[str] | Unread = frozenset()
+    foreign_autoscaler: bool = False  # the add-on is there, and scales none of this stack's pools
+    join_granted: bool | Unread | None = None  # read only for `joinPolicy: existing`
+    oracle_linux_pools: Mapping[str, str] = field(default_factory=dict)  # the cluster's other GPU pools: names by OCID
+    groundwork: Groundwork | None = None
+    assumed: bool = False

@@ -1,0 +1,76 @@
+"""Which of a compartment's pools are a stack's. Tags tell, so no state is needed."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from gpufleet.oci.deployed import (
+    GONE,
+    DeployedPool,
+    Group,
+    Instance,
+    describe_group,
+    is_marked,
+    launch_details,
+    list_groups,
+    list_instances,
+)
+from gpufleet.oci.session import Object, OciSession, required
+from gpufleet.oke.cluster_reading import describe_node_pool, list_node_pools
+from gpufleet.spec.oke import is_managed
+from gpufleet.spec.pool import PoolSpec
+from gpufleet.stack import POOL_TAG, STACK_TAG
+from gpufleet.target import TaggedPool
+
+
+class Inventory:
+    """Each list is read once, when it is first needed. Raises `Refusal` when OCI will not give it."""
+
+    def __init__(self, session: OciSession, compartment: str, cluster_id: str | None) -> None:
+        self._session = session
+        self._compartment = compartment
+        self._cluster_id = cluster_id
+
+    @cached_property
+    def node_pools(self) -> list[Object]:
+        with required("oke.compartment", "the compartment's node pools", "manage cluster-node-pools"):
+            return list_node_pools(self._session, self._compartment, self._cluster_id)
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        with required("oke.compartment", "the compartment's instance pools", "manage compute-management-family"):
+            return list_groups(self._session, self._compartment)
+
+    @cached_property
+    def instances(self) -> dict[str, Instance]:
+        with required("oke.compartment", "the compartment's instances", "manage instance-family"):
+            return list_instances(self._session, self._compartment)
+
+    def find(self, mark: str, key: str, pool: PoolSpec) -> DeployedPool | None:
+        """While a pool is being replaced there are two, and this is the one that is most like the spec."""
+        with required(f"pools.{key}", "the pool", "manage compute-management-family"):
+            found = list(self._marked(mark, (key, pool.renamed_from)))
+        return min(found, key=lambda one: (one.network, one.managed) != (pool.network, is_managed(pool)), default=None)
+
+    def _marked(self, mark: str, keys: tuple[str | None, ...]) -> Iterator[DeployedPool]:
+        for summary in self.node_pools:
+            if is_marked(summary.get("freeformTags") or {}, mark, keys):
+                yield describe_node_pool(self._session.call("oke", "get_node_pool", summary["id"]), self.instances)
+        for group in self.groups:
+            if is_marked(group.tags, mark, keys) and group.state not in GONE:
+                yield describe_group(self._session, self._compartment, group, self.instances)
+
+    def tagged(self) -> list[TaggedPool]:
+        """Every stack's GPU pools."""
+        managed = [
+            TaggedPool(one["id"], one["name"], one["nodeShape"], one["nodeConfigDetails"]["size"], one["freeformTags"])
+            for one in self.node_pools
+            if {STACK_TAG, POOL_TAG} <= (one.get("freeformTags") or {}).keys()
+        ]
+        return managed + [
+            TaggedPool(group.id, group.name, self._shape(group), group.size, group.tags)
+            for group in self.groups
+            if STACK_TAG in group.tags and group.state not in GONE
+        ]
+
+    def _shape(self, group: Group) -> str:
+        return str(launch_details(self._session, group).get("shape", "unknown"))

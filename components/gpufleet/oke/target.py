@@ -1,0 +1,76 @@
+"""OKE as a target."""
+
+from typing import TYPE_CHECKING
+
+from gpufleet.findings import Finding
+from gpufleet.health.cloud import CloudPool
+from gpufleet.kube.cluster import Cluster
+from gpufleet.oci.session import OciSession
+from gpufleet.oke import diagnosis, discovery, preflight
+from gpufleet.oke.facts import OkeFacts
+from gpufleet.oke.inventory import Inventory
+from gpufleet.oke.site import cluster_version, oke_of
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.stack import Stack
+from gpufleet.target import Built, Foundation, TaggedPool, Target
+
+if TYPE_CHECKING:
+    import pulumi
+
+    from gpufleet.kube.access import ClusterAccess
+
+
+class Oke:
+    def discover(self, spec: FleetSpec, stack: Stack) -> OkeFacts:
+        return discovery.discover(spec, stack)
+
+    def assume(self, spec: FleetSpec, stack: Stack) -> tuple[OkeFacts, list[Finding]]:
+        facts, assumptions = discovery.assume(spec, stack)
+        return facts, [*preflight.offline_checks(spec, facts), *assumptions]
+
+    def preflight(self, spec: FleetSpec, stack: Stack, facts: OkeFacts) -> list[Finding]:
+        return preflight.preflight(spec, stack, facts)
+
+    def cluster(self, spec: FleetSpec, facts: OkeFacts) -> Cluster:
+        oke = oke_of(spec)
+        version = None if facts.assumed and not oke.create else cluster_version(oke, facts)
+        if facts.cluster is None or facts.kubeconfig is None:
+            return Cluster("oke", facts.identity, version)
+        servers = [facts.kubeconfig.server]
+        if spec.kubernetes.endpoint not in ("private", "public"):
+            endpoints = (facts.cluster.public_endpoint, facts.cluster.private_endpoint)
+            servers += [f"https://{endpoint}" for endpoint in endpoints if endpoint]
+        return Cluster("oke", facts.identity, version, tuple(dict.fromkeys(servers)), facts.kubeconfig.text)
+
+    def found(
+        self, name: str, spec: FleetSpec, stack: Stack, facts: OkeFacts, opts: "pulumi.ResourceOptions"
+    ) -> Foundation:
+        from gpufleet.oke.assembly import found
+
+        return found(name, spec, stack, facts, opts)
+
+    def build(
+        self,
+        name: str,
+        spec: FleetSpec,
+        stack: Stack,
+        facts: OkeFacts,
+        foundation: Foundation,
+        access: "ClusterAccess | None",
+        opts: "pulumi.ResourceOptions",
+    ) -> Built:
+        from gpufleet.oke.assembly import build
+
+        if access is None:
+            raise ValueError("OKE pools need access to their cluster.")
+        return build(name, spec, stack, facts, foundation, access, opts)
+
+    def inspect(self, spec: FleetSpec, stack: Stack) -> list[CloudPool]:
+        return diagnosis.inspect(spec, stack)
+
+    def tagged_pools(self, spec: FleetSpec) -> list[TaggedPool]:
+        oke = oke_of(spec)
+        return Inventory(OciSession(spec.oci, oke.region), oke.compartment, oke.cluster).tagged()
+
+
+TARGET: Target[OkeFacts] = Oke()
