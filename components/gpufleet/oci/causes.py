@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from gpufleet.catalog.machines import MachineType
 from gpufleet.findings import Finding, error, unchecked
 from gpufleet.oci.deployed import Group, Instance
 from gpufleet.oci.session import OciSession, Unread, optional
-from gpufleet.oci.supply import RAISE_LIMIT
+from gpufleet.oci.supply import RAISE_LIMIT, Limit, Supply
 
 
 def group_errors(session: OciSession, compartment: str, group: Group) -> list[str] | Unread:
@@ -36,6 +37,19 @@ def launch_causes(errors: Iterable[str] | Unread, path: str) -> Iterator[Finding
     for rule, text in by_rule.items():
         meaning, fix = _ADVICE[rule]
         yield error(rule, path, f"{meaning} OCI says: {text}", fix)
+
+
+def supply_causes(supply: Supply, machine: MachineType, machines: int, path: str) -> Iterator[Finding]:
+    """Why a launch would fail now, for a pool that has left no error behind."""
+    if isinstance(supply.limit, Limit) and supply.short_of_limit(machines * machine.gpus):
+        rule = "quota-exhausted"
+        evidence = f"{supply.limit.name} has {supply.limit.available} GPUs left, for {machines * machine.gpus} needed"
+    elif supply.short_of_hosts(machines):
+        rule, evidence = "no-capacity", f"the capacity report finds no room for {machines} × {machine.name}"
+    else:
+        return
+    meaning, fix = _ADVICE[rule]
+    yield error(rule, path, f"{meaning} In {supply.zone}, {evidence}.", fix)
 
 
 _ADVICE = {

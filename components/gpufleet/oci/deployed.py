@@ -68,6 +68,9 @@ class DeployedPool:
     instances: tuple[Instance, ...] = ()  # none that is on its way out
     metadata: Mapping[str, str] = field(default_factory=dict, repr=False)  # what its next instance will get
     instance_pool: str | None = None  # None for a managed pool
+    tags: Mapping[str, str] = field(default_factory=dict)
+    pod_subnet: str | None = None
+    errors: tuple[str, ...] = ()  # those of a managed pool's nodes
 
 
 def is_marked(tags: Mapping[str, str], mark: str, keys: Collection[str | None]) -> bool:
@@ -140,4 +143,6 @@ def describe_group(
         instances=members((instance["id"] for instance in listed), instances),
         metadata=launch.get("metadata") or {},
         instance_pool=group.instance_pool,
+        tags=group.tags,
+        pod_subnet=(launch.get("metadata") or {}).get("pod-subnets"),
     )

@@ -27,6 +27,11 @@ class Launch:
     tags: Mapping[str, str]
     network: str = "standard"  # or cluster-network, or compute-cluster
     reservation: str | None = None
+    instance_tags: Mapping[str, str] | None = None  # where they differ from the pool's
+
+    @property
+    def tags_of_instances(self) -> dict[str, str]:
+        return dict(self.instance_tags or self.tags)
 
 
 @dataclass(frozen=True)
@@ -60,12 +65,19 @@ def instance_group(
     protect: bool,
     opts: pulumi.ResourceOptions,
     after: Sequence[pulumi.Resource] = (),
+    anew: bool = False,
 ) -> InstanceGroup:
-    """`opts` has the parent and the provider. No instance is launched or removed before `after`."""
+    """`opts` has the parent and the provider. No instance is launched or removed before `after`.
+
+    A new configuration reaches only new instances. With `anew` it replaces the whole group instead.
+    """
     configuration = _configuration(name, launch, opts)
     common = {"compartment_id": launch.compartment, "display_name": launch.name, "freeform_tags": dict(launch.tags)}
     placement = {"availability_domain": launch.zone, "primary_subnet_id": launch.subnet}
-    precious = options(opts, protect=protect, custom_timeouts=PATIENT, depends_on=list(after))
+    repointed = ["instancePools", "instanceConfigurationId"] if anew else None
+    precious = options(
+        opts, protect=protect, custom_timeouts=PATIENT, depends_on=list(after), replace_on_changes=repointed
+    )
     if launch.network == "cluster-network":
         network = oci.core.ClusterNetwork(
             f"{name}-network",
@@ -98,7 +110,7 @@ def _configuration(name: str, launch: Launch, opts: pulumi.ResourceOptions) -> p
         "shape": launch.shape,
         "capacity_reservation_id": launch.reservation,
         "metadata": dict(launch.metadata),
-        "freeform_tags": dict(launch.tags),
+        "freeform_tags": launch.tags_of_instances,
         "source_details": {
             "source_type": "image",
             "image_id": launch.image,

@@ -34,6 +34,10 @@ class OciError(Exception):
         super().__init__(message)
         self.status = status
 
+    @property
+    def may_pass(self) -> bool:
+        return self.status is None or self.status in (409, 429) or self.status >= 500
+
 
 @dataclass(frozen=True)
 class Unread:

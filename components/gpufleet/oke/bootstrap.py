@@ -81,7 +81,10 @@ def _multipart(own: str, ours: str) -> str:
     # A part's own Merge-Type decides how it joins those before it. Ours comes last, and adds to the user's lists.
     parts = [
         (f"Content-Type: {own_type}; charset=utf-8", own),
-        ("Content-Type: text/cloud-config; charset=utf-8\nMerge-Type: list(append)+dict(no_replace,recurse_list)", ours),
+        (
+            "Content-Type: text/cloud-config; charset=utf-8\nMerge-Type: list(append)+dict(no_replace,recurse_list)",
+            ours,
+        ),
     ]
     body = "".join(
         f"--{_BOUNDARY}\n{headers}\nContent-Transfer-Encoding: base64\n\n{base64.encodebytes(text.encode()).decode()}"

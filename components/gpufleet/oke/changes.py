@@ -7,7 +7,7 @@ from gpufleet.findings import Finding, error, warning
 from gpufleet.oci.deployed import DeployedPool
 from gpufleet.oci.zones import short_zone
 from gpufleet.oke.facts import PoolFacts
-from gpufleet.oke.launch import stale_instances
+from gpufleet.oke.launch import records, stale_instances
 from gpufleet.pools import PoolPlan
 from gpufleet.spec.oke import OkeSpec, is_managed
 
@@ -34,10 +34,12 @@ def moves(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec) -> list[str]:
         return []
     subnet = pool.subnet or oke.worker_subnet
     differs = {
+        "type": deployed.shape not in ("", plan.machine.name),
         "network": deployed.network != pool.network,
         "managed": deployed.network == pool.network and deployed.managed != is_managed(pool),
         "zone": deployed.zone != facts.zone,
         "subnet": subnet is not None and deployed.subnet != subnet,
+        "oke.cluster": not records(deployed.metadata, "oke.cluster", oke.cluster),
     }
     return [key for key, changed in differs.items() if changed]
 
@@ -48,22 +50,28 @@ def check_changes(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec, record: str) -
     if deployed is None or not deployed.instances:
         return
     if moved := moves(plan, facts, oke):
-        # OKE moves a managed pool in place, so Pulumi's own protection would not see it.
         message = (
-            f"Changing {' and '.join(moved)} ends the pool's {len(deployed.instances)} running nodes in "
+            f"Changing {' and '.join(moved)} replaces the pool, and ends its {len(deployed.instances)} nodes in "
             f"{short_zone(deployed.zone)}{', and the pool is protected' if plan.protect else ''}."
         )
         fix = "Add a pool under a new key and move the work first; or deploy `protect: false`, then make this edit."
-        yield (error if plan.protect else warning)("pool-replaced", f"{path}.{moved[0]}", message, fix)
+        where = moved[0] if "." in moved[0] else f"{path}.{moved[0]}"
+        yield (error if plan.protect else warning)("pool-replaced", where, message, fix)
+        return
+    if not all(records(one.metadata, "key", plan.spec.renamed_from or plan.key) for one in deployed.instances):
+        message = "Running nodes carry the label of the key that the pool was first made under, and cannot change it."
+        yield error("pool-name", f"{path}.renamedFrom", message, "Keep that key in `renamedFrom`.")
         return
     yield from stale_nodes(deployed, record, path)
     going = len(deployed.instances) - plan.spec.size.max
     if going > 0:
         message = f"{going} of the pool's {len(deployed.instances)} nodes will be cordoned, drained and terminated."
-        fix = "If the preview shows no change, the pool was resized elsewhere: run `pulumi up --refresh`."
+        fix = "To choose which, `kubectl cordon` them first."
+        if deployed.managed:
+            fix = "OKE chooses which. If the preview shows no change, the pool grew elsewhere: add `--refresh`."
         if plan.machine.bare_metal and not plan.spec.reservation:
             message += " Bare metal that is not reserved may not be there when you want it back."
-            fix = "To keep the hosts, restore `size` or use a `reservation`."
+            fix = f"To keep the hosts, restore `size` or use a `reservation`. Otherwise: {fix}"
         yield warning("pool-shrinks", f"{path}.size", message, fix)
 
 

@@ -31,10 +31,14 @@ def check(spec: FleetSpec, stack: Stack, facts: OkeFacts) -> Iterator[Finding]:
 
 def _kind(spec: FleetSpec, cluster: ClusterFacts) -> Iterator[Finding]:
     needy = [
-        key for key, pool in spec.pools.items() if not is_managed(pool) or pool.network != "standard" or pool.size.autoscaled
+        key
+        for key, pool in spec.pools.items()
+        if not is_managed(pool) or pool.network != "standard" or pool.size.autoscaled
     ]
     if needy and not cluster.enhanced:
-        message = f"The cluster is basic. Self-managed, RoCE and autoscaled pools ({', '.join(needy)}) need an enhanced one."
+        message = (
+            f"The cluster is basic. Self-managed, RoCE and autoscaled pools ({', '.join(needy)}) need an enhanced one."
+        )
         fix = f"Run `oci ce cluster update --cluster-id {cluster.id} --type ENHANCED_CLUSTER`; it bills by the hour."
         yield error("enhanced-cluster", "oke.cluster", message, fix)
     if version_numbers(cluster.version) < version_numbers(_OLDEST_VERSION):
@@ -67,7 +71,10 @@ def _addons(spec: FleetSpec, cluster: ClusterFacts, facts: OkeFacts) -> Iterator
     installs = {
         "NvidiaGpuOperator": ("gpu", operators.gpu.mode == "install"),
         "NodeFeatureDiscovery": ("nfd", operators.nfd.mode == "install"),
-        "NvidiaNetworkOperator": ("network", operators.rdma == "network-operator" and operators.network.mode == "install"),
+        "NvidiaNetworkOperator": (
+            "network",
+            operators.rdma == "network-operator" and operators.network.mode == "install",
+        ),
     }
     for addon, (key, ours) in installs.items():
         if ours and addon in facts.addons:
@@ -89,7 +96,9 @@ def _join_policy(oke: OkeSpec, cluster: ClusterFacts, facts: OkeFacts) -> Iterat
         message = f"Could not tell whether a policy lets self-managed nodes join: {facts.join_granted.reason}"
         yield unchecked("join-policy", "oke.joinPolicy", message, "Let your group `inspect policies in tenancy`.")
     elif facts.join_granted is False:
-        message = "No policy at or above the cluster's compartment grants CLUSTER_JOIN, so nodes would bill and not join."
+        message = (
+            "No policy at or above the cluster's compartment grants CLUSTER_JOIN, so nodes would bill and not join."
+        )
         yield error("join-policy", "oke.joinPolicy", message, join_advice(oke.compartment, cluster.compartment))
 
 
@@ -143,4 +152,6 @@ def _new_version(version: str, groundwork: Groundwork, cluster: ClusterFacts | N
         wanted, running = version_numbers(version), version_numbers(cluster.version)
         if wanted < running or wanted[1] > running[1] + 1:
             message = f"The cluster runs {cluster.version}, and can only go up, by one minor version at a time."
-            yield error("kubernetes-version", path, message, f"Write {cluster.version}, or a 1.{running[1] + 1} release.")
+            yield error(
+                "kubernetes-version", path, message, f"Write {cluster.version}, or a 1.{running[1] + 1} release."
+            )

@@ -71,6 +71,7 @@ def describe_node_pool(found: Object, instances: Mapping[str, Instance]) -> Depl
     """`found` is the whole node pool, not its summary."""
     config = found["nodeConfigDetails"]
     placement = config["placementConfigs"][0]
+    failures = [node["nodeError"] for node in live_nodes(found) if node.get("nodeError")]
     return DeployedPool(
         id=found["id"],
         name=found["name"],
@@ -83,6 +84,9 @@ def describe_node_pool(found: Object, instances: Mapping[str, Instance]) -> Depl
         subnet=placement["subnetId"],
         instances=members((node.get("id") for node in live_nodes(found)), instances),
         metadata=found.get("nodeMetadata") or {},
+        tags=found.get("freeformTags") or {},
+        pod_subnet=next(iter((config.get("nodePoolPodNetworkOptionDetails") or {}).get("podSubnetIds") or ()), None),
+        errors=tuple(f"{failure['code']}: {failure['message']}" for failure in failures),
     )
 
 

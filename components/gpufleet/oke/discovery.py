@@ -23,7 +23,14 @@ from gpufleet.oke.facts import ClusterFacts, Groundwork, Kubeconfig, OkeFacts, P
 from gpufleet.oke.grants import join_granted
 from gpufleet.oke.inventory import Inventory
 from gpufleet.oke.launch import FLANNEL, VCN_NATIVE
-from gpufleet.oke.site import ASSUMED_ENDPOINT, AUTOSCALER_ADDON, cluster_identity, is_reachable_as_asked, oke_of, planned_grants
+from gpufleet.oke.site import (
+    ASSUMED_ENDPOINT,
+    AUTOSCALER_ADDON,
+    cluster_identity,
+    is_reachable_as_asked,
+    oke_of,
+    planned_grants,
+)
 from gpufleet.pools import PoolPlan, plan_pools
 from gpufleet.spec.fleet import FleetSpec
 from gpufleet.spec.oke import NewCluster, OkeSpec, is_managed
@@ -102,7 +109,9 @@ def _stack_of(pool: Object) -> str | None:
     return (pool.get("freeformTags") or {}).get(STACK_TAG)
 
 
-def _oracle_linux_pools(session: OciSession, oke: OkeSpec, cluster: ClusterFacts, inventory: Inventory) -> dict[str, str]:
+def _oracle_linux_pools(
+    session: OciSession, oke: OkeSpec, cluster: ClusterFacts, inventory: Inventory
+) -> dict[str, str]:
     pools = inventory.node_pools
     if cluster.compartment != oke.compartment:
         beside_cluster = optional(list_node_pools, session, cluster.compartment, cluster.id)
@@ -197,7 +206,9 @@ def _groundwork(
         image=find_image(session, oke.compartment, DEFAULT_OS, shape, None, path),
         services_id=everything["id"],
         services_cidr=everything["cidrBlock"],
-        versions=options if isinstance(options, Unread) else tuple(v.lstrip("v") for v in options["kubernetesVersions"]),
+        versions=options
+        if isinstance(options, Unread)
+        else tuple(v.lstrip("v") for v in options["kubernetesVersions"]),
         has_oci_command=shutil.which("oci") is not None,
     )
 
@@ -227,7 +238,9 @@ def assume(spec: FleetSpec, stack: Stack) -> tuple[OkeFacts, list[Finding]]:
     }
     facts = OkeFacts(cluster_identity(oke, stack), "ocid1.tenancy.oc1..assumed", oke.region, None, pools, assumed=True)
     findings = [
-        unchecked("oci-limit", "pools", "Assumed that each zone offers its shapes, with limit and hosts to spare.", live)
+        unchecked(
+            "oci-limit", "pools", "Assumed that each zone offers its shapes, with limit and hosts to spare.", live
+        )
     ]
     findings += [
         unchecked("image-shape", f"pools.{key}.image", f"Assumed that the image is Ubuntu, and fits {pool.type}.", live)
@@ -240,7 +253,9 @@ def assume(spec: FleetSpec, stack: Stack) -> tuple[OkeFacts, list[Finding]]:
         message = "Assumed that OKE offers this version."
         findings.append(unchecked("kubernetes-version", "oke.create.kubernetesVersion", message, live))
         return replace(facts, groundwork=groundwork), findings
-    cni, network = (VCN_NATIVE, "VCN-native, with room in the pod subnet") if oke.pod_subnet else (FLANNEL, "on flannel")
+    cni, network = (
+        (VCN_NATIVE, "VCN-native, with room in the pod subnet") if oke.pod_subnet else (FLANNEL, "on flannel")
+    )
     message = f"Assumed that the cluster is enhanced, runs Kubernetes {_ASSUMED_VERSION}, and is {network}."
     cluster = ClusterFacts(oke.cluster, oke.compartment, _ASSUMED_VERSION, cni, "", f"{ASSUMED_ENDPOINT.host}:6443")
     return replace(facts, cluster=cluster), [*findings, unchecked("oke-cluster", "oke.cluster", message, live)]

@@ -54,11 +54,12 @@ class Groundwork:
     """What `oke.create` needs to know of the region."""
 
     zone: str  # of the system pool
-    image: Image
+    image: str  # the OCID of OKE's own, for the system pool
     services_id: str  # all of Oracle's services, as a service gateway names them
     services_cidr: str
     versions: tuple[str, ...] | Unread
     has_oci_command: bool = True
+    cidrs: tuple[str, ...] = ()  # of the VCN, once it is made
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from gpufleet.oci.deployed import (
     list_instances,
 )
 from gpufleet.oci.session import Object, OciSession, required
+from gpufleet.oci.zones import short_zone
 from gpufleet.oke.cluster_reading import describe_node_pool, list_node_pools
 from gpufleet.spec.oke import is_managed
 from gpufleet.spec.pool import PoolSpec
@@ -49,7 +50,13 @@ class Inventory:
         """While a pool is being replaced there are two, and this is the one that is most like the spec."""
         with required(f"pools.{key}", "the pool", "manage compute-management-family"):
             found = list(self._marked(mark, (key, pool.renamed_from)))
-        return min(found, key=lambda one: (one.network, one.managed) != (pool.network, is_managed(pool)), default=None)
+        wanted = (pool.network, is_managed(pool), pool.type)
+
+        def unlike(one: DeployedPool) -> tuple[bool, bool]:
+            elsewhere = pool.zone is not None and short_zone(one.zone) != short_zone(pool.zone)
+            return (one.network, one.managed, one.shape) != wanted, elsewhere
+
+        return min(found, key=unlike, default=None)
 
     def _marked(self, mark: str, keys: tuple[str | None, ...]) -> Iterator[DeployedPool]:
         for summary in self.node_pools:

@@ -19,6 +19,7 @@ NATIVE_KEYS = ("oke-native-pod-networking", "oke-max-pods", "pod-subnets")  # wi
 METADATA_BYTES = 32_000
 PODS_PER_VNIC = 31
 DEFAULT_DISK_GB = 256
+DRAIN_MINUTES = 60  # the longest that OKE allows for its own nodes
 DEFAULT_MAX_PODS = 64  # a VCN-native node reserves an address for each, and GPU nodes run few pods
 # The metadata key under which each instance records the settings that it was launched with.
 RECORD_KEY = "gpufleet-launch"
@@ -86,16 +87,15 @@ def metadata_bytes(metadata: Mapping[str, str]) -> int:
     return len(json.dumps(dict(metadata), separators=(",", ":")))
 
 
-def shared_settings(oke: OkeSpec) -> dict[str, Any]:
-    """The stack's keys that reach a node only at its launch."""
-    keys = {"cluster", "worker_subnet", "worker_nsgs", "pod_subnet", "pod_nsgs"}
-    return {f"oke.{key}": value for key, value in oke.model_dump(by_alias=True, include=keys).items()}
-
-
-def launch_record(pool: PoolSpec, version: str, shared: Mapping[str, Any]) -> str:
+def launch_record(plan: PoolPlan, version: str, oke: OkeSpec) -> str:
     """The settings that a running node cannot take up, by their keys in the stack file."""
+    pool = plan.spec
+    shared = oke.model_dump(
+        by_alias=True, include={"cluster", "worker_subnet", "worker_nsgs", "pod_subnet", "pod_nsgs"}
+    )
     settings = {
-        **shared,
+        **{f"oke.{key}": value for key, value in shared.items()},
+        "key": pool.renamed_from or plan.key,
         "type": pool.type,
         "os": None if pool.image else pool.os or DEFAULT_OS,
         "image": pool.image,
@@ -108,8 +108,16 @@ def launch_record(pool: PoolSpec, version: str, shared: Mapping[str, Any]) -> st
         "cloudInit": [pool.cloud_init] if pool.cloud_init else None,
         "reservation": pool.reservation,
         "spot": pool.spot is not None,
+        "labels": sorted(pool.labels.items()),
+        "taints": sorted(map(str, plan.taints)),
     }
     return json.dumps({key: _brief(value) for key, value in settings.items() if value}, sort_keys=True)
+
+
+def records(metadata: Mapping[str, str], key: str, value: str | None) -> bool:
+    """Whether the launch record in `metadata` has this setting. One that cannot be read has them all."""
+    record = _read_record(metadata.get(RECORD_KEY, ""))
+    return not record or record.get(key) == (value and _brief(value))
 
 
 def _brief(value: Any) -> str:

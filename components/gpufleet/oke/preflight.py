@@ -58,7 +58,7 @@ def offline_checks(spec: FleetSpec, facts: OkeFacts) -> Iterator[Finding]:
 
 def _record(oke: OkeSpec, plan: PoolPlan, facts: OkeFacts) -> str:
     version = launch.node_version(plan.spec, cluster_version(oke, facts))
-    return launch.launch_record(plan.spec, version, launch.shared_settings(oke))
+    return launch.launch_record(plan, version, oke)
 
 
 def _supply(spec: FleetSpec, plans: list[PoolPlan], facts: OkeFacts) -> Iterator[Finding]:
@@ -102,7 +102,9 @@ def _skew(plan: PoolPlan, control_plane: str) -> Iterator[Finding]:
     nodes, cluster = version_numbers(version), version_numbers(control_plane)
     oldest = cluster[1] - (3 if cluster >= (1, 28) else 2)
     if nodes > cluster or nodes[1] < oldest:
-        message = f"Nodes at {version} {'lead' if nodes > cluster else 'are too far behind'} the cluster's {control_plane}."
+        message = (
+            f"Nodes at {version} {'lead' if nodes > cluster else 'are too far behind'} the cluster's {control_plane}."
+        )
         fix = f"Write a version from 1.{oldest} to {control_plane}, or remove the key."
         yield error("version-skew", f"pools.{plan.key}.kubernetesVersion", message, fix)
 
@@ -127,7 +129,9 @@ def _metadata_size(oke: OkeSpec, plan: PoolPlan, facts: OkeFacts) -> Iterator[Fi
     if size > launch.METADATA_BYTES:
         message = f"The nodes' metadata comes to {size:,} bytes, and OCI allows {launch.METADATA_BYTES:,}."
         path = f"pools.{plan.key}.cloudInit" if plan.spec.cloud_init else f"pools.{plan.key}"
-        yield error("metadata-size", path, message, "Shorten `cloudInit`, `sshKeys` or `labels`; fetch large files at boot.")
+        yield error(
+            "metadata-size", path, message, "Shorten `cloudInit`, `sshKeys` or `labels`; fetch large files at boot."
+        )
 
 
 def _addresses(plan: PoolPlan) -> int:

@@ -3,13 +3,13 @@
 import base64
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gpufleet.oke.bootstrap import Endpoint
-from gpufleet.oke.facts import ClusterFacts, OkeFacts
+from gpufleet.oke.facts import ClusterFacts, OkeFacts, PoolFacts
 from gpufleet.oke.grants import Compartments, Grant, plan_grants
-from gpufleet.oke.launch import FLANNEL, VCN_NATIVE, shared_settings
+from gpufleet.oke.launch import FLANNEL, VCN_NATIVE
 from gpufleet.spec.fleet import FleetSpec
 from gpufleet.spec.oke import NewCluster, OciLogin, OkeSpec
 from gpufleet.stack import Stack
@@ -27,8 +27,11 @@ ASSUMED_ENDPOINT = Endpoint(
 
 @dataclass(frozen=True)
 class OkeSite:
-    region: str
-    compartment: str  # gets the pools
+    oke: OkeSpec
+    login: OciLogin
+    stack: Stack
+    pools: Mapping[str, PoolFacts]
+    provider: "pulumi.ProviderResource"
     cluster_id: "pulumi.Input[str]"
     kubernetes_version: str  # the control plane's, such as 1.34.2
     api_host: "pulumi.Input[str]"  # the private endpoint's address, with no port
@@ -37,8 +40,8 @@ class OkeSite:
     worker_nsgs: "Sequence[pulumi.Input[str]]" = ()
     pod_subnet: "pulumi.Input[str] | None" = None  # None on flannel
     pod_nsgs: "Sequence[pulumi.Input[str]]" = ()
-    login: OciLogin = field(default_factory=OciLogin)
-    settings: Mapping[str, Any] = field(default_factory=dict)  # plain values whose change makes running nodes stale
+    after: "Sequence[pulumi.Resource]" = ()  # no GPU is launched before these
+    locator: "pulumi.Input[Mapping[str, Any]] | None" = None  # the way to the API, for draining
 
     @property
     def cni(self) -> str:
@@ -51,13 +54,16 @@ def oke_of(spec: FleetSpec) -> OkeSpec:
     return spec.oke
 
 
-def existing_site(spec: FleetSpec, facts: OkeFacts) -> OkeSite:
+def existing_site(spec: FleetSpec, stack: Stack, facts: OkeFacts, provider: "pulumi.ProviderResource") -> OkeSite:
     oke, cluster = oke_of(spec), facts.cluster
     if cluster is None or cluster.private_endpoint is None or oke.worker_subnet is None:
         raise ValueError("The spec does not name a cluster and its subnet.")
     return OkeSite(
-        region=oke.region,
-        compartment=oke.compartment,
+        oke=oke,
+        login=spec.oci,
+        stack=stack,
+        pools=facts.pools,
+        provider=provider,
         cluster_id=cluster.id,
         kubernetes_version=cluster.version,
         api_host=endpoint_host(cluster.private_endpoint),
@@ -66,8 +72,6 @@ def existing_site(spec: FleetSpec, facts: OkeFacts) -> OkeSite:
         worker_nsgs=oke.worker_nsgs,
         pod_subnet=oke.pod_subnet,
         pod_nsgs=oke.pod_nsgs,
-        login=spec.oci,
-        settings=shared_settings(oke),
     )
 
 
@@ -94,9 +98,9 @@ def access_mark(new: NewCluster) -> str:
     return hashlib.sha256(repr((new.public_endpoint, sorted(new.admin_cidrs), new.drg)).encode()).hexdigest()[:8]
 
 
-def is_reachable_as_asked(new: NewCluster, cluster: ClusterFacts) -> bool:
+def is_reachable_as_asked(oke: OkeSpec, cluster: ClusterFacts) -> bool:
     """False while an edit to the way in is still to be applied. A preflight that insisted on the API would block it."""
-    return cluster.state in ("ACTIVE", "UPDATING") and cluster.tags.get(ACCESS_TAG) == access_mark(new)
+    return oke.create is None or cluster.tags.get(ACCESS_TAG) == access_mark(oke.create)
 
 
 def iam_prefix(oke: OkeSpec, stack: Stack) -> str:

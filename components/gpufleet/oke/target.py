@@ -9,7 +9,7 @@ from gpufleet.oci.session import OciSession
 from gpufleet.oke import diagnosis, discovery, preflight
 from gpufleet.oke.facts import OkeFacts
 from gpufleet.oke.inventory import Inventory
-from gpufleet.oke.site import cluster_version, oke_of
+from gpufleet.oke.site import cluster_version, is_reachable_as_asked, oke_of
 from gpufleet.spec.fleet import FleetSpec
 from gpufleet.stack import Stack
 from gpufleet.target import Built, Foundation, TaggedPool, Target
@@ -34,7 +34,7 @@ class Oke:
     def cluster(self, spec: FleetSpec, facts: OkeFacts) -> Cluster:
         oke = oke_of(spec)
         version = None if facts.assumed and not oke.create else cluster_version(oke, facts)
-        if facts.cluster is None or facts.kubeconfig is None:
+        if not (facts.cluster and facts.kubeconfig and is_reachable_as_asked(oke, facts.cluster)):
             return Cluster("oke", facts.identity, version)
         servers = [facts.kubeconfig.server]
         if spec.kubernetes.endpoint not in ("private", "public"):
@@ -63,7 +63,7 @@ class Oke:
 
         if access is None:
             raise ValueError("OKE pools need access to their cluster.")
-        return build(name, spec, stack, facts, foundation, access, opts)
+        return build(name, spec, stack, foundation.details, access, opts)
 
     def inspect(self, spec: FleetSpec, stack: Stack) -> list[CloudPool]:
         return diagnosis.inspect(spec, stack)

@@ -43,7 +43,9 @@ def check_os(os: str, path: str, subject: str) -> Iterator[Finding]:
     if os in UBUNTU_RELEASES:
         return
     if re.match(r"oracle|ol-?[0-9]", os):
-        reason = "Oracle Linux brings its own container toolkit, which conflicts with the GPU operator and hides the GPUs"
+        reason = (
+            "Oracle Linux brings its own container toolkit, which conflicts with the GPU operator and hides the GPUs"
+        )
     else:
         reason = "OKE's node packages and the GPU operator do not both support it"
     yield error("node-os", path, f"{subject}. {reason}.", "Use Ubuntu 22.04 or 24.04 (`os: ubuntu-22.04`).")
@@ -75,7 +77,9 @@ def _cloud_init(path: str, text: str | None) -> Iterator[Finding]:
     except (yaml.YAMLError, ValueError, RecursionError):
         config = None
     if not isinstance(config, dict):
-        yield error("cloud-init", path, "This cloud-config is not a YAML mapping.", "Check it with `cloud-init schema`.")
+        yield error(
+            "cloud-init", path, "This cloud-config is not a YAML mapping.", "Check it with `cloud-init schema`."
+        )
     elif any(not isinstance(config.get(key, []), list) for key in ("write_files", "runcmd")):
         message = "gpufleet adds to `write_files` and `runcmd`, so they must be lists."
         yield error("cloud-init", path, message, "Write each item after a `-`, or remove the key.")

@@ -1,0 +1,43 @@
+"""The step before a self-managed pool is resized. Stacks' state names this module."""
+
+from typing import Any
+
+from pulumi import dynamic
+
+from gpufleet.findings import Refusal, error
+from gpufleet.health.waiting import GateFailed, TimedOut
+from gpufleet.kube.api import KubeApi
+from gpufleet.kube.cluster import Locator
+from gpufleet.kube.errors import KubeError
+from gpufleet.oci.session import OciError, OciSession
+from gpufleet.oke.shrink import Shrink, shrink
+from gpufleet.spec.oke import OciLogin
+
+
+class ShrinkProvider(dynamic.ResourceProvider):
+    """`instancePool` is set only while the cloud has more than `size` instances."""
+
+    def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
+        return dynamic.CreateResult("shrink", {})
+
+    def diff(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=bool(_news.get("instancePool")))
+
+    def update(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.UpdateResult:
+        if not _news.get("instancePool"):
+            return dynamic.UpdateResult({})
+        key, login = _news["poolKey"], OciLogin.model_validate(_news["oci"])
+        order = Shrink(
+            key, _news["compartment"], _news["instancePool"], int(_news["size"]), _news["record"], _news["drainSeconds"]
+        )
+        try:
+            shrink(order, lambda: OciSession(login, _news["region"]), KubeApi(Locator.from_inputs(_news["locator"])))
+        except (KubeError, OciError, Refusal, TimedOut) as failure:
+            fix = "Remove the cause and run `pulumi up`, or restore `size` and `kubectl uncordon` the drained nodes."
+            cause = error("drain", f"pools.{key}.size", str(failure), fix)
+            raise GateFailed(f"The pool {key} has not shrunk to {order.size}.", [cause]) from None
+        return dynamic.UpdateResult({})
+
+
+class PoolShrink(dynamic.Resource, module="gpufleet", name="OkePoolShrink"):
+    pass
