@@ -43,8 +43,8 @@ class Policy:
 POLICIES: Mapping[str, Policy] = {
     **{name: Policy(kind.__doc__ or name, "mandatory", kind) for name, kind in SHARED_SECTIONS.items()},
     **{rule.id: Policy(rule.summary, rule.level, rule.options) for rule in RULES.values()},
-    STALE_EXEMPTION: Policy("No exemption has expired or goes unused.", "advisory"),
-    NOT_CHECKED: Policy("Every rule could decide.", "advisory"),
+    STALE_EXEMPTION: Policy("Exemptions that have expired or go unused are reported.", "advisory"),
+    NOT_CHECKED: Policy("What a rule could not decide is reported.", "advisory"),
 }
 _LEVELS = {"mandatory": "mandatory", "remediate": "mandatory", "advisory": "advisory", "disabled": "disabled"}
 

@@ -1,4 +1,7 @@
-"""GPU instance types and shapes, with list prices. An empty cell in the tables means unknown, never zero."""
+"""GPU instance types and shapes, with list prices. An empty cell in the tables means unknown, never zero.
+
+`data/SOURCES.md` says where each column comes from, and `scripts/refresh_catalog.py` brings the tables up to date.
+"""
 
 import csv
 from collections.abc import Callable, Mapping
@@ -9,6 +12,7 @@ from typing import Any, Literal
 
 Cloud = Literal["aws", "oci"]
 CLOUDS: tuple[Cloud, ...] = ("aws", "oci")
+PRICE_BASIS: Mapping[Cloud, str] = {"aws": "EC2's on-demand prices in us-east-1", "oci": "OCI's list prices"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,11 @@ class MachineType:
     limit_name: str | None = None  # OCI's service limit, counted in GPUs
     usd_per_hour: float | None = None  # a whole machine, on demand; on AWS, in us-east-1
     price_date: str | None = None
+
+    @property
+    def gpu_count(self) -> float:
+        """Whole GPUs, or the fraction of one."""
+        return self.gpus or self.gpu_share or 0
 
     @property
     def bare_metal(self) -> bool:

@@ -1,6 +1,6 @@
 """Limits that an organisation sets in the policy config. Each does nothing until it is set."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -8,12 +8,11 @@ from pydantic import AfterValidator, Field
 
 from gpufleet.spec.values import seconds
 from gpufleet_policies.config import Prices, Section
-from gpufleet_policies.prices import price_of
+from gpufleet_policies.prices import SUPPLY_A_PRICE, price_of
 from gpufleet_policies.resources import Resource
 from gpufleet_policies.rule import WHOLE_STACK, Fault, Outcomes, Program, rule
 from gpufleet_policies.unknowns import CannotTell, known
 from gpufleet_policies.views.graph import FLEET
-from gpufleet_policies.views.launches import is_gpu_type
 from gpufleet_policies.views.pools import Pool
 
 
@@ -86,18 +85,20 @@ def budget(stack: Resource, program: Program) -> Outcomes:
     limit = program.config.section(Budget).max_usd_per_hour
     if limit is None:
         return
-    total, doubts = _total(program, lambda pool: pool.max_nodes() and pool.max_nodes() * max(_prices(pool, program)))
+    total, doubts = _total(program, lambda pool: _full_price(pool, program))
     if total > limit:
         yield Fault(f"At full size the GPU machines cost ${total:,.2f} an hour, and the budget is ${limit:,.2f}.")
     yield from doubts
 
 
-def _prices(pool: Pool, program: Program) -> Iterator[float]:
-    for name in filter(is_gpu_type, pool.type_names()):
-        price = price_of(name, program.config.section(Prices))
+def _full_price(pool: Pool, program: Program) -> float:
+    dearest = 0.0
+    for name in pool.gpu_types() if pool.max_nodes() else ():
+        price = price_of(name, program.config.section(Prices), owned=pool.owned)
         if price is None:
-            raise CannotTell(f"{name} has no price.", "Give one under `prices.usdPerHour` in the policy config.")
-        yield price.usd_per_hour
+            raise CannotTell(f"{name} has no price.", SUPPLY_A_PRICE)
+        dearest = max(dearest, price.usd_per_hour)
+    return pool.max_nodes() * dearest
 
 
 @rule("gpus-per-pool", _pools, "Shrink the pool, or ask for more.", options=PoolGpus, early=True)
@@ -135,7 +136,7 @@ def allowed_types(pool: Pool, program: Program) -> Outcomes:
     allowed = program.config.section(AllowedTypes).types
     if allowed is None:
         return
-    for name in filter(is_gpu_type, pool.type_names()):
+    for name in pool.gpu_types():
         if not _is_allowed(name, allowed):
             yield Fault(f"{name} is not among the allowed types: {', '.join(allowed) or '(none)'}.", "type")
 
@@ -147,7 +148,7 @@ def allowed_regions(pool: Pool, program: Program) -> Outcomes:
     Training data often may not leave them. A ROSA cluster's region is known only to OCM, so it takes `--live`.
     """
     allowed = program.config.section(AllowedRegions).regions
-    if allowed is None:
+    if allowed is None or pool.owned:
         return
     region = known(pool.region, "the region") or program.facts.region
     if not region:

@@ -74,6 +74,12 @@ def user_data_credential(launch: Launch, program: Program) -> Outcomes:
         yield Fault(f"The user data holds {' and '.join(kinds)}.", "cloudInit")
 
 
+def mentions_credential(line: str) -> bool:
+    """Errs towards yes, for deciding whether a line of a user's file may be quoted."""
+    named = re.search(rf"({_NAMES}|secure|kubeconfig)[\w\"']*\s*[=:]", line, re.IGNORECASE)
+    return bool(named) or any(re.search(pattern, line) for pattern in _CREDENTIALS.values())
+
+
 def _is_literal(assignment: re.Match[str]) -> bool:
     """Bare words, such as `token = response.text` or `secret: required`, are code or settings."""
     return not re.fullmatch(r"[a-z_.-]+\)?|[A-Z_]+" if assignment["quote"] else r"[A-Za-z_.)-]+", assignment["value"])

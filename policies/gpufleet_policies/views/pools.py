@@ -40,8 +40,14 @@ class Pool:
     most: Any  # nodes, when scaled all the way up
     region: Any
 
-    def type_names(self) -> list[str]:
-        return [str(known(type_, "the machine type")) for type_ in self.types]
+    @property
+    def owned(self) -> bool:
+        """Whether the machines are the user's own, in no cloud."""
+        return is_pool_component(self.resource) and self.resource.get("cloud") == "none"
+
+    def gpu_types(self) -> list[str]:
+        names = [str(known(type_, "the machine type")) for type_ in self.types]
+        return [name for name in names if is_pool_component(self.resource) or is_gpu_type(name)]
 
     def max_nodes(self) -> int:
         nodes = count(self.most, "the pool's size")
@@ -50,15 +56,13 @@ class Pool:
         return nodes
 
     def max_gpus(self) -> float:
-        return self.max_nodes() * max(map(_gpus_of, self.type_names()))
+        return self.max_nodes() * max(map(_gpus_of, self.gpu_types()), default=0)
 
 
 def _gpus_of(name: str) -> float:
     if machine := find_machine_type(name):
-        return machine.gpus or machine.gpu_share or 0
-    if is_gpu_type(name):
-        raise CannotTell(f"The catalog does not say how many GPUs {name} has.", "Upgrade gpufleet.")
-    return 0
+        return machine.gpu_count
+    raise CannotTell(f"The catalog does not say how many GPUs {name} has.", "Upgrade gpufleet, or count them by hand.")
 
 
 def read_pools(graph: Graph, *, alone: bool = False) -> Iterator[Pool]:

@@ -1,0 +1,1 @@
+"""`gpufleet check`: gathering a review of a stack, and printing it."""

@@ -1,0 +1,125 @@
+"""What a stack's GPU machines cost."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpufleet.catalog.machines import PRICE_BASIS, find_machine_type
+from gpufleet.findings import Finding, unchecked
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.spec.pool import PoolSpec
+from gpufleet_policies.config import Prices
+from gpufleet_policies.prices import SUPPLY_A_PRICE, Price, price_of
+
+HOURS_A_MONTH = 730
+_LEFT_OUT = {
+    "rosa": "ROSA's service fee, disks, traffic, licences and tax",
+    "oke": "OKE's cluster fee, CPU nodes, disks, traffic, licences and tax",
+    "hosts": "the head node, disks, shared storage, traffic, licences and tax",
+}
+
+
+@dataclass(frozen=True)
+class Span:
+    """A figure at a pool's least size and at its most."""
+
+    least: float = 0
+    most: float = 0
+
+    def __add__(self, other: "Span") -> "Span":
+        return Span(round(self.least + other.least, 6), round(self.most + other.most, 6))
+
+    def __sub__(self, other: "Span") -> "Span":
+        return self + other * -1
+
+    def __mul__(self, factor: float) -> "Span":
+        return Span(round(self.least * factor, 6), round(self.most * factor, 6))
+
+
+@dataclass(frozen=True)
+class PoolCost:
+    key: str
+    spec: PoolSpec
+    price: Price | None
+
+    @property
+    def nodes(self) -> Span:
+        return Span(self.spec.size.min, self.spec.size.max)
+
+    @property
+    def gpus(self) -> Span | None:
+        """None for a machine of one's own that the catalog does not know."""
+        machine = find_machine_type(self.spec.type)
+        return self.nodes * machine.gpu_count if machine else None
+
+    @property
+    def usd_per_hour(self) -> Span | None:
+        return self.nodes * self.price.usd_per_hour if self.price else None
+
+
+@dataclass(frozen=True)
+class Cost:
+    pools: dict[str, PoolCost]
+    notes: list[str]  # where the prices come from, and what they leave out
+
+    @property
+    def gpus(self) -> Span:
+        return sum((pool.gpus or Span() for pool in self.pools.values()), Span())
+
+    @property
+    def usd_per_hour(self) -> Span:
+        """Of the pools that have a price."""
+        return sum((pool.usd_per_hour or Span() for pool in self.pools.values()), Span())
+
+    @property
+    def unpriced(self) -> list[str]:
+        return sorted({pool.spec.type for pool in self.pools.values() if pool.price is None})
+
+    def findings(self) -> list[Finding]:
+        found = []
+        for key, pool in self.pools.items():
+            if pool.price is None:
+                message = f"{pool.spec.type} has no price, so the totals leave it out."
+                found.append(unchecked("price", f"pools.{key}.type", message, SUPPLY_A_PRICE))
+            if pool.spec.reservation and pool.spec.size.min < max(pool.spec.size.max, 1):
+                message = "A reservation bills even when its pool is empty, and the totals count only running nodes."
+                fix = "Look up how many machines the reservation holds."
+                found.append(unchecked("reservation-bills", f"pools.{key}.reservation", message, fix))
+        return found
+
+    def as_json(self) -> dict[str, Any]:
+        pools = {
+            key: {
+                "type": pool.spec.type,
+                **span_json("nodes", pool.nodes),
+                **figures_json(pool.gpus, pool.usd_per_hour),
+                "priceDate": pool.price.date if pool.price else None,
+            }
+            for key, pool in self.pools.items()
+        }
+        totals = figures_json(self.gpus, self.usd_per_hour)
+        return {**totals, "unpriced": self.unpriced, "pools": pools, "notes": self.notes}
+
+
+def cost_of(spec: FleetSpec, prices: Prices) -> Cost:
+    owned = spec.cloud is None
+    pools = {key: PoolCost(key, pool, price_of(pool.type, prices, owned=owned)) for key, pool in spec.pools.items()}
+    if spec.cloud is None:
+        return Cost(pools, ["These machines are your own, so they cost nothing unless the policy config prices them."])
+    priced = [pool for pool in pools.values() if pool.price]
+    notes = []
+    if dates := sorted({pool.price.date for pool in priced if pool.price and pool.price.date}):
+        notes.append(f"Prices are {PRICE_BASIS[spec.cloud]}, as of {' and '.join(dates)}.")
+    if negotiated := sorted({pool.spec.type for pool in priced if pool.price and not pool.price.date}):
+        notes.append(f"The policy config gives the price of {', '.join(negotiated)}.")
+    if any(pool.spec.spot for pool in priced):
+        notes.append("Spot machines are counted at the on-demand price.")
+    return Cost(pools, [*notes, f"Left out: {_LEFT_OUT[spec.target]}. A month is {HOURS_A_MONTH} hours."])
+
+
+def span_json(name: str, span: Span | None) -> dict[str, float | None]:
+    return {name: span and span.least, f"max{name[0].upper()}{name[1:]}": span and span.most}
+
+
+def figures_json(gpus: Span | None, usd_per_hour: Span | None) -> dict[str, float | None]:
+    monthly = usd_per_hour * HOURS_A_MONTH if usd_per_hour else None
+    return span_json("usdPerHour", usd_per_hour) | span_json("usdPerMonth", monthly) | span_json("gpus", gpus)
