@@ -23,6 +23,7 @@ _CLIENTS = {
     "oke": "oci.container_engine:ContainerEngineClient",
     "identity": "oci.identity:IdentityClient",
     "limits": "oci.limits:LimitsClient",
+    "objects": "oci.object_storage:ObjectStorageClient",
     "work": "oci.work_requests:WorkRequestClient",
 }
 
@@ -93,7 +94,7 @@ class OciSession:
         found: list[Object] = []
         while True:
             response = self._respond(service, operation, arguments, options)
-            found += response.data
+            found += response.data["items"] if isinstance(response.data, dict) else response.data
             if not response.next_page:
                 return found
             options = {**options, "page": response.next_page}

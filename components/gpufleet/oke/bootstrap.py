@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
+from gpufleet.cloud_init import with_own_part
+
 DOCA_VERSION = "3.2.1"
 SCRIPT_PATH = "/usr/local/sbin/gpufleet-node"
 UNIT = "gpufleet-node.service"
-_BOUNDARY = "gpufleet-part"  # base64 has no hyphen, so no part can hold it
 # Two zlib builds may compress differently, which would read as a change; so only what would not fit is compressed.
 _PLAIN_BYTES = 16_000
 
@@ -69,28 +70,10 @@ def cloud_config(version: str, rdma: bool, endpoint: Endpoint | None) -> str:
 
 def user_data(version: str, rdma: bool, endpoint: Endpoint | None, own: str | None = None) -> str:
     """In base64, as the metadata holds it. `own` is the user's cloud-config or script."""
-    ours = cloud_config(version, rdma, endpoint)
-    content = (_multipart(own.lstrip(), ours) if own else ours).encode()
+    content = with_own_part(cloud_config(version, rdma, endpoint), own).encode()
     if len(content) > _PLAIN_BYTES:
         content = gzip.compress(content, mtime=0)
     return base64.b64encode(content).decode()
-
-
-def _multipart(own: str, ours: str) -> str:
-    own_type = "text/x-shellscript" if own.startswith("#!") else "text/cloud-config"
-    # A part's own Merge-Type decides how it joins those before it. Ours comes last, and adds to the user's lists.
-    parts = [
-        (f"Content-Type: {own_type}; charset=utf-8", own),
-        (
-            "Content-Type: text/cloud-config; charset=utf-8\nMerge-Type: list(append)+dict(no_replace,recurse_list)",
-            ours,
-        ),
-    ]
-    body = "".join(
-        f"--{_BOUNDARY}\n{headers}\nContent-Transfer-Encoding: base64\n\n{base64.encodebytes(text.encode()).decode()}"
-        for headers, text in parts
-    )
-    return f'Content-Type: multipart/mixed; boundary="{_BOUNDARY}"\nMIME-Version: 1.0\n\n{body}--{_BOUNDARY}--\n'
 
 
 def _packaged(name: str) -> str:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pulumi
 import pulumi_oci as oci
 
+from gpufleet.image_pin import ImagePin
 from gpufleet.kube.login import unborn
-from gpufleet.oci.image_pin import ImagePin
 from gpufleet.oci.instance_group import PATIENT, Launch, options
 from gpufleet.oke.access_provider import ClusterAccessCheck, ClusterAccessProvider
 from gpufleet.oke.facts import Groundwork, OkeFacts

@@ -88,7 +88,8 @@ def _addons(spec: FleetSpec, cluster: ClusterFacts, facts: OkeFacts) -> Iterator
 
 
 def _disable(cluster: ClusterFacts, addon: str) -> str:
-    return f"`oci ce cluster disable-addon --cluster-id {cluster.id} --addon-name {addon} --is-remove-existing-add-on true`"
+    which = f"--cluster-id {cluster.id} --addon-name {addon}"
+    return f"`oci ce cluster disable-addon {which} --is-remove-existing-add-on true`"
 
 
 def _join_policy(oke: OkeSpec, cluster: ClusterFacts, facts: OkeFacts) -> Iterator[Finding]:
@@ -125,16 +126,22 @@ def _new_cluster(
     if "kubeconfig" in stack.secrets:
         message = "The cluster that `oke.create` makes is reached with OKE's own kubeconfig."
         yield error("unused-key", "oke.create", message, "Run `pulumi config rm gpufleet:kubeconfig`.")
-    if cluster and (cluster.cni == VCN_NATIVE) != is_vcn_native(oke_of(spec)):
-        message = "A cluster's pod networking is fixed, so this edit would replace the cluster and every pool."
-        yield error("cluster-replaced", "oke.create.cni", message, "Undo it, and make a second stack.")
+    if cluster:
+        edited = {
+            "cni": (cluster.cni == VCN_NATIVE) != is_vcn_native(oke_of(spec)),
+            "cidr": new.cidr not in groundwork.cidrs,
+            "publicEndpoint": new.public_endpoint != bool(cluster.public_endpoint) and cluster.state == "ACTIVE",
+        }
+        for key in filter(edited.get, edited):
+            message = "This is fixed when the cluster is made, so the edit would replace the cluster and every pool."
+            yield error("cluster-replaced", f"oke.create.{key}", message, "Undo it, or make a second stack.")
     tunnel = spec.kubernetes.proxy_url or spec.kubernetes.endpoint not in (None, "private", "public")
     if cluster is None and not (new.public_endpoint or new.drg or tunnel):
         message = (
-            "The new cluster's API is private, and nothing leads into its new VCN yet. If this machine cannot reach it, "
+            "The new cluster's API is private, and nothing leads into its VCN yet. If this machine cannot reach it, "
             "`up` stops once the cluster is made, before any GPU bills."
         )
-        fix = "Set `adminCidrs` with `drg` or `publicEndpoint: true`; or add a way in later, and run `pulumi up` again."
+        fix = "Set `adminCidrs` with `drg` or `publicEndpoint: true`; or add a `drg` or `kubernetes.proxyUrl` later."
         yield warning("oke-endpoint", "oke.create", message, fix)
 
 

@@ -1,7 +1,5 @@
 """Reads what the preflight and the components need, or assumes it."""
 
-import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -21,19 +19,19 @@ from gpufleet.oke.cluster_reading import (
 )
 from gpufleet.oke.facts import ClusterFacts, Groundwork, Kubeconfig, OkeFacts, PoolFacts, SubnetFacts
 from gpufleet.oke.grants import join_granted
+from gpufleet.oke.groundwork import read_groundwork
 from gpufleet.oke.inventory import Inventory
 from gpufleet.oke.launch import FLANNEL, VCN_NATIVE
 from gpufleet.oke.site import (
     ASSUMED_ENDPOINT,
     AUTOSCALER_ADDON,
     cluster_identity,
-    is_reachable_as_asked,
     oke_of,
     planned_grants,
 )
 from gpufleet.pools import PoolPlan, plan_pools
 from gpufleet.spec.fleet import FleetSpec
-from gpufleet.spec.oke import NewCluster, OkeSpec, is_managed
+from gpufleet.spec.oke import OkeSpec, is_managed
 from gpufleet.stack import STACK_TAG, Stack
 
 _ASSUMED_VERSION = "1.34.2"
@@ -53,7 +51,7 @@ def discover(spec: FleetSpec, stack: Stack) -> OkeFacts:
         subnets[oke.pod_subnet] = replace(subnets[oke.pod_subnet], free=free)
     facts = OkeFacts(cluster_identity(oke, stack), session.tenancy, oke.region, cluster, pools, subnets=subnets)
     if oke.create:
-        facts = replace(facts, groundwork=_groundwork(session, oke, oke.create, stack, inventory, zones))
+        facts = replace(facts, groundwork=read_groundwork(session, oke, oke.create, stack, cluster, inventory, zones))
     if cluster:
         facts = _with_cluster(session, spec, stack, facts, cluster, inventory)
     if oke.join_policy == "create" and planned_grants(spec, stack, facts):
@@ -83,15 +81,15 @@ def _with_cluster(
 
 def _kubeconfig(session: OciSession, spec: FleetSpec, cluster: ClusterFacts) -> Kubeconfig | None:
     oke, asked = oke_of(spec), spec.kubernetes.endpoint
-    if oke.create and not is_reachable_as_asked(oke.create, cluster):
-        return None
     if cluster.state not in ("ACTIVE", "UPDATING"):
+        if oke.create:
+            return None
         raise Refusal(error("oke-cluster", "oke.cluster", f"The cluster is {cluster.state}.", "Name an ACTIVE one."))
     if not cluster.private_endpoint:
         message = "The cluster's API has no endpoint in its VCN, which nodes need."
         fix = f"Run `oci ce cluster cluster-migrate-to-native-vcn --cluster-id {cluster.id}`."
         raise Refusal(error("oke-cluster", "oke.cluster", message, fix))
-    if asked == "public" and not cluster.public_endpoint:
+    if asked == "public" and not cluster.public_endpoint and not oke.create:
         fix = "Write `private`, and reach it through a VPN, `kubernetes.proxyUrl` or a tunnel."
         raise Refusal(error("oke-endpoint", "kubernetes.endpoint", "The cluster has no public endpoint.", fix))
     with required("oke.cluster", "the cluster's kubeconfig", "use clusters"):
@@ -179,7 +177,7 @@ class _PoolReader:
             supplies = [self._supply(plan.machine, candidate) for candidate in self._zones]
             zone = best_supply(supplies, plan.machine, max(pool.size.min, 1)).zone
         facts = PoolFacts(zone, self._image(plan), deployed, reservation=reservation)
-        settled = deployed and deployed.shape == pool.type and growth(plan, facts, self._oke).at_most <= 0
+        settled = deployed and growth(plan, facts, self._oke).at_most <= 0
         return facts if reservation or settled else replace(facts, supply=self._supply(plan.machine, zone))
 
     def _image(self, plan: PoolPlan) -> Image:
@@ -187,43 +185,6 @@ class _PoolReader:
         if choice not in self._images:
             self._images[choice] = find_image(self._session, self._oke.compartment, *choice, f"pools.{plan.key}")
         return self._images[choice]
-
-
-def _groundwork(
-    session: OciSession, oke: OkeSpec, new: NewCluster, stack: Stack, inventory: Inventory, zones: tuple[str, ...]
-) -> Groundwork:
-    path, shape = "oke.create.systemPool", new.system_pool.type
-    with required("oke.create", "the region's services and shapes", "manage virtual-network-family"):
-        services = session.list("network", "list_services")
-        zone = _system_zone(session, oke, shape, stack, inventory, zones)
-    if zone is None:
-        message = f"No availability domain of {oke.region} offers {shape}."
-        raise Refusal(error("shape-offered", f"{path}.type", message, "Choose another, such as VM.Standard.E4.Flex."))
-    everything = next(service for service in services if re.match(r"all-.*-services-in-", service["cidrBlock"]))
-    options = optional(session.call, "oke", "get_cluster_options", "all", should_list_all_patch_versions=True)
-    return Groundwork(
-        zone=zone,
-        image=find_image(session, oke.compartment, DEFAULT_OS, shape, None, path),
-        services_id=everything["id"],
-        services_cidr=everything["cidrBlock"],
-        versions=options
-        if isinstance(options, Unread)
-        else tuple(v.lstrip("v") for v in options["kubernetesVersions"]),
-        has_oci_command=shutil.which("oci") is not None,
-    )
-
-
-def _system_zone(
-    session: OciSession, oke: OkeSpec, shape: str, stack: Stack, inventory: Inventory, zones: tuple[str, ...]
-) -> str | None:
-    for pool in inventory.node_pools:
-        if _stack_of(pool) == stack.mark and ".GPU" not in pool["nodeShape"]:
-            return str(pool["nodeConfigDetails"]["placementConfigs"][0]["availabilityDomain"])
-    for zone in zones:
-        shapes = session.list("compute", "list_shapes", oke.compartment, availability_domain=zone, shape=shape)
-        if any(offered["shape"] == shape for offered in shapes):
-            return zone
-    return None
 
 
 def assume(spec: FleetSpec, stack: Stack) -> tuple[OkeFacts, list[Finding]]:
@@ -249,7 +210,7 @@ def assume(spec: FleetSpec, stack: Stack) -> tuple[OkeFacts, list[Finding]]:
     ]
     if oke.cluster is None:
         services = "all-services-in-oracle-services-network"
-        groundwork = Groundwork("AD-1", _assumed_image(DEFAULT_OS), "ocid1.service.oc1..assumed", services, ())
+        groundwork = Groundwork("AD-1", _assumed_image(DEFAULT_OS).id, "ocid1.service.oc1..assumed", services, ())
         message = "Assumed that OKE offers this version."
         findings.append(unchecked("kubernetes-version", "oke.create.kubernetesVersion", message, live))
         return replace(facts, groundwork=groundwork), findings

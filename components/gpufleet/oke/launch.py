@@ -9,7 +9,7 @@ from typing import Any
 from gpufleet.oci.deployed import Instance
 from gpufleet.oci.images import DEFAULT_OS
 from gpufleet.oke.bootstrap import Endpoint, user_data
-from gpufleet.pools import PoolPlan
+from gpufleet.pools import DRIVER_LABEL, PoolPlan
 from gpufleet.spec.oke import OkeSpec
 from gpufleet.spec.pool import PoolSpec
 
@@ -21,6 +21,7 @@ PODS_PER_VNIC = 31
 DEFAULT_DISK_GB = 256
 DRAIN_MINUTES = 60  # the longest that OKE allows for its own nodes
 DEFAULT_MAX_PODS = 64  # a VCN-native node reserves an address for each, and GPU nodes run few pods
+STACK_LABEL = "gpufleet/stack"
 # The metadata key under which each instance records the settings that it was launched with.
 RECORD_KEY = "gpufleet-launch"
 
@@ -109,6 +110,7 @@ def launch_record(plan: PoolPlan, version: str, oke: OkeSpec) -> str:
         "reservation": pool.reservation,
         "spot": pool.spot is not None,
         "labels": sorted(pool.labels.items()),
+        "driver": plan.labels.get(DRIVER_LABEL) and "preinstalled",
         "taints": sorted(map(str, plan.taints)),
     }
     return json.dumps({key: _brief(value) for key, value in settings.items() if value}, sort_keys=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pulumi
 
-from gpufleet.oci.image_pin import ImagePin
+from gpufleet.image_pin import ImagePin
 from gpufleet.oci.images import DEFAULT_OS
 from gpufleet.oci.instance_group import Launch, compute_cluster, instance_group
 from gpufleet.oke import launch as launching
@@ -27,7 +27,7 @@ _LATE_KEYS = ("user_data", "apiserver_host", "cluster_ca_cert", "pod-subnets", "
 class OkeGpuPool(pulumi.ComponentResource):
     """`site` comes from `gpufleet.oke.standalone.checked_site`. `tags` go under the plan's own.
 
-    A drain holds one of the few threads that dynamic resources share, so pass the last pool's `shrink` as `after_shrink`.
+    A drain holds one of the few threads that dynamic resources share, so `after_shrink` takes the last `shrink`.
     """
 
     pool_id: pulumi.Output[str]  # of the node pool, the instance pool or the cluster network
@@ -62,7 +62,8 @@ class OkeGpuPool(pulumi.ComponentResource):
             opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(aliases=[former]))
         super().__init__("gpufleet:index:OkeGpuPool", name, described, opts)
 
-        self.plan, self.shrink = plan, after_shrink
+        self.plan = plan = replace(plan, labels={**plan.labels, launching.STACK_LABEL: site.stack.digest})
+        self.shrink = after_shrink
         self._site, self._facts = site, facts
         self._version = launching.node_version(pool, site.kubernetes_version)
         self._record = launching.launch_record(plan, self._version, site.oke)

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 from gpufleet.findings import Finding
 from gpufleet.health.cloud import CloudPool
 from gpufleet.kube.cluster import Cluster
-from gpufleet.oci.session import OciSession
+from gpufleet.oci.session import OciSession, required
+from gpufleet.oci.tagged import tagged_ids
 from gpufleet.oke import diagnosis, discovery, preflight
+from gpufleet.oke.cluster_reading import find_cluster, read_subnet
 from gpufleet.oke.facts import OkeFacts
 from gpufleet.oke.inventory import Inventory
 from gpufleet.oke.site import cluster_version, is_reachable_as_asked, oke_of
@@ -71,6 +73,16 @@ class Oke:
     def tagged_pools(self, spec: FleetSpec) -> list[TaggedPool]:
         oke = oke_of(spec)
         return Inventory(OciSession(spec.oci, oke.region), oke.compartment, oke.cluster).tagged()
+
+    def tagged_ids(self, spec: FleetSpec, stack: Stack, token: str) -> list[str] | None:
+        oke = oke_of(spec)
+        session, compartments = OciSession(spec.oci, oke.region), [oke.compartment]
+        if token.endswith(":Policy") and (cluster := find_cluster(session, oke, stack)):
+            compartments.append(cluster.compartment)
+            if oke.worker_subnet:
+                with required("oke.workerSubnet", "the subnet", "use virtual-network-family"):
+                    compartments.append(read_subnet(session, oke.worker_subnet).compartment)
+        return tagged_ids(session, compartments, stack.mark, token)
 
 
 TARGET: Target[OkeFacts] = Oke()

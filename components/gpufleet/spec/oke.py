@@ -71,7 +71,7 @@ class NewCluster(Block):
     cni: Annotated[Literal["vcn-native", "flannel"], one_of("vcn-native", "flannel")] = "vcn-native"
     """Pod networking. It cannot change later."""
     public_endpoint: Switch = False
-    """Give the Kubernetes API a public address, open to `adminCidrs` alone. Nodes are always private."""
+    """Give the Kubernetes API a public address, open to `adminCidrs` alone. It cannot change later."""
     admin_cidrs: Annotated[tuple[Cidr, ...], OneOrMany] = ()
     """Networks outside the VCN that may reach the Kubernetes API."""
     drg: Annotated[Line, ocid("drg")] | None = None

@@ -23,7 +23,7 @@ def _pinned(props: dict[str, Any]) -> dict[str, Any]:
     return {**props, "image_id": props.get("image") or props["candidate"]}
 
 
-class ImagePin(dynamic.Resource, module="gpufleet", name="OciImagePin"):
+class ImagePin(dynamic.Resource, module="gpufleet", name="ImagePin"):
     """`image_id` is `image` if there is one, else the `candidate` of the day when the other inputs last changed."""
 
     image_id: pulumi.Output[str]
