@@ -1,0 +1,58 @@
+"""The first stage of the proof: nodes joined, Ready, labelled by NFD, and advertising their GPUs."""
+
+from collections.abc import Collection, Sequence
+
+from gpufleet.health.diagnosis import pool_causes
+from gpufleet.health.gate import Pace, watch
+from gpufleet.health.nodes import Tally, is_cordoned, is_upgrading, tally
+from gpufleet.health.objects import name_of
+from gpufleet.health.snapshot import Snapshot
+from gpufleet.health.vigil import Inspect, Vigil
+from gpufleet.health.waiting import Done, Pending
+from gpufleet.health.wanted import WantedPool
+from gpufleet.kube.api import KubeApi, Object
+
+# How long a pool that has shrunk may keep its surplus, before the outputs list it anyway.
+_SHRINKING_SECONDS = 90
+
+
+def await_gpus(
+    api: KubeApi, pools: Sequence[WantedPool], awaited: Collection[str], inspect: Inspect | None, pace: Pace
+) -> dict[str, list[Object]]:
+    """Waits for the pools whose keys are `awaited`, with one list of nodes a poll. Returns every pool's good nodes."""
+    vigil = Vigil("GPUs are missing", inspect, pace)
+    watched = [pool for pool in pools if pool.key in awaited]
+
+    def poll() -> Done[dict[str, list[Object]]] | Pending:
+        view = Snapshot(api)
+        tallies = {pool.key: tally(pool, view.nodes) for pool in pools}
+        progress = "\n".join(tallies[pool.key].describe(pool) for pool in watched if pool.most)
+        if waiting := [pool for pool in watched if _arrived(pool, tallies[pool.key]) < pool.needed]:
+            vigil.keep(
+                waiting,
+                lambda pool, cloud: pool_causes(pool, cloud, view),
+                spare=lambda pool: max(pool.least, len(tallies[pool.key].joined)) - pool.needed,
+                ask_cloud=any(len(tallies[pool.key].ready) < pool.needed for pool in waiting),
+            )
+            return Pending(progress)
+        serving = {pool.key: _serving(pool, tallies[pool.key]) for pool in pools}
+        if any(
+            len(serving[pool.key]) > pool.most and vigil.elapsed < min(_SHRINKING_SECONDS, pool.timeout)
+            for pool in watched
+        ):
+            return Pending(progress)
+        return Done(serving, progress)
+
+    return watch(api, poll, max((pool.timeout for pool in pools), default=0), pace)
+
+
+def _arrived(pool: WantedPool, nodes: Tally) -> int:
+    """A rolling upgrade always has some node out of service, and can outlast any timeout."""
+    upgrading = [node for node in nodes.labelled if pool.rolling and is_upgrading(node)]
+    return len({name_of(node) for node in (*nodes.up, *upgrading)})
+
+
+def _serving(pool: WantedPool, nodes: Tally) -> list[Object]:
+    if pool.most == 0:
+        return []
+    return [node for node in nodes.up if not is_cordoned(node)] if len(nodes.up) > pool.most else nodes.up

@@ -1,0 +1,150 @@
+"""A cluster at one moment. Each kind is listed at most once, and only if someone asks."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from gpufleet.health.objects import (
+    complaint,
+    container_statuses,
+    dig,
+    failing_container,
+    has_ended,
+    labels_of,
+    name_of,
+    namespace_of,
+)
+from gpufleet.kube import api as kube
+from gpufleet.kube.api import KubeApi, KubeError, Object
+
+CHECK_LABEL = "gpufleet/check"
+_MOST_SYMPTOM_LOGS = 40
+_ALARMING = re.compile(r"error|fail|fatal|cannot|could not|unable|insufficient|warn", re.IGNORECASE)
+
+
+class Snapshot:
+    """`namespace` is the one that holds our Jobs; None means every stack's."""
+
+    def __init__(self, api: KubeApi, namespace: str | None = None) -> None:
+        self._api = api
+        self._namespace = namespace
+        self._symptoms: dict[str, str] = {}
+        self._logs_left = _MOST_SYMPTOM_LOGS
+
+    @cached_property
+    def nodes(self) -> list[Object]:
+        return self._api.list(kube.NODE)
+
+    @cached_property
+    def pods(self) -> list[Object]:
+        return self._api.list(kube.POD)
+
+    @cached_property
+    def daemon_sets(self) -> list[Object]:
+        return self._api.list(kube.DAEMON_SET)
+
+    @cached_property
+    def deployments(self) -> list[Object]:
+        return self._api.list(kube.DEPLOYMENT)
+
+    @cached_property
+    def policies(self) -> list[Object]:
+        return self._api.list(kube.CLUSTER_POLICY)
+
+    @cached_property
+    def subscriptions(self) -> list[Object]:
+        return self._api.list(kube.SUBSCRIPTION)
+
+    @cached_property
+    def csvs(self) -> list[Object]:
+        return self._api.list(kube.CSV)
+
+    @cached_property
+    def jobs(self) -> list[Object]:
+        return self._api.list(kube.JOB, self._namespace, labels={CHECK_LABEL: None})
+
+    def pods_on(self, node: Object) -> list[Object]:
+        return self._pods_by_node.get(name_of(node), [])
+
+    def pods_of(self, job: Object) -> list[Object]:
+        return self._pods_by_job.get(job["metadata"]["uid"], [])
+
+    def free(self, node: Object, resource: str) -> int:
+        """What other people's pods leave of an extended resource. Our own Jobs end soon, so they count for nothing."""
+        pods = [pod for pod in self.pods_on(node) if not has_ended(pod) and CHECK_LABEL not in labels_of(pod)]
+        return quantity(dig(node, "status", "allocatable", resource)) - sum(requests(pod)[resource] for pod in pods)
+
+    def warning_about(self, item: Object) -> str:
+        """The last warning event's text."""
+        return self._warnings.get(item["metadata"].get("uid"), "")
+
+    def log(self, pod: Object, container: str, previous: bool = False) -> str | None:
+        """None when the kubelet cannot be reached, or no longer has it."""
+        try:
+            return self._api.log(name_of(pod), namespace_of(pod), container, previous)
+        except KubeError:
+            return None
+
+    def symptoms(self, pod: Object) -> str:
+        """All that a pod's status, log and events say of its trouble."""
+        uid = pod["metadata"]["uid"]
+        if uid not in self._symptoms:
+            self._symptoms[uid] = " | ".join(dict.fromkeys(filter(None, self._gather(pod))))
+        return self._symptoms[uid]
+
+    def _gather(self, pod: Object) -> Iterator[str]:
+        yield complaint(pod)
+        status = failing_container(pod) or {}
+        restarting = bool(dig(status, "state", "waiting") and dig(status, "lastState", "terminated"))
+        if self._logs_left and (restarting or dig(status, "state", "terminated")):
+            self._logs_left -= 1
+            lines = (self.log(pod, status["name"], restarting) or "").strip().splitlines()
+            yield " ".join(([line for line in lines if _ALARMING.search(line)] or lines)[-3:])
+        elif not any(dig(status, "state", "running") for status in container_statuses(pod)):
+            # A back-off's own message may not say what failed.
+            yield self.warning_about(pod)
+
+    @cached_property
+    def _pods_by_node(self) -> dict[str, list[Object]]:
+        found = defaultdict(list)
+        for pod in self.pods:
+            found[dig(pod, "spec", "nodeName")].append(pod)
+        return found
+
+    @cached_property
+    def _pods_by_job(self) -> dict[str, list[Object]]:
+        found = defaultdict(list)
+        for pod in self._api.list(kube.POD, self._namespace, labels={CHECK_LABEL: None}):
+            for owner in dig(pod, "metadata", "ownerReferences") or ():
+                found[owner["uid"]].append(pod)
+        return found
+
+    @cached_property
+    def _warnings(self) -> dict[str, str]:
+        events: list[Object] = []
+        with suppress(KubeError):  # they only add to the evidence
+            events = self._api.list(kube.EVENT, fields={"type": "Warning"})
+        events.sort(key=lambda event: str(event.get("lastTimestamp") or event.get("eventTime") or ""))
+        telling = [event for event in events if not re.match(r"Back-off|Error: \w+$", event.get("message", ""))]
+        return {dig(event, "involvedObject", "uid"): event.get("message", "") for event in telling}
+
+
+def quantity(written: object) -> int:
+    """An extended resource is a whole number, which the API writes as `1k` from a thousand up."""
+    number = re.fullmatch(r"([0-9]+)(k?)", str(written))
+    return int(number[1]) * (1000 if number[2] else 1) if number else 0
+
+
+def requests(pod: Object) -> Counter[str]:
+    """The extended resources that a pod holds: its containers' together, or an init container's if that is more."""
+
+    def limits(container: Object) -> Counter[str]:
+        written = dig(container, "resources", "limits") or {}
+        return Counter({name: quantity(amount) for name, amount in written.items() if "/" in name})
+
+    held = sum(map(limits, dig(pod, "spec", "containers") or ()), Counter[str]())
+    for container in dig(pod, "spec", "initContainers") or ():
+        held |= limits(container)
+    return held

@@ -1,0 +1,171 @@
+"""The later stages of the proof: one Job on each pool, all at once."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpufleet.findings import error
+from gpufleet.health import jobs
+from gpufleet.health.cause import Cause
+from gpufleet.health.cloud import CloudPool
+from gpufleet.health.diagnosis import pool_causes
+from gpufleet.health.gate import Pace, watch
+from gpufleet.health.nodes import has_old_driver, is_cordoned, is_upgrading, tally
+from gpufleet.health.objects import counted, created, dig, name_of, some, untolerated
+from gpufleet.health.outcomes import Outcome, job_cause, outcome
+from gpufleet.health.snapshot import Snapshot
+from gpufleet.health.vigil import Inspect, Vigil
+from gpufleet.health.waiting import Done, Pending
+from gpufleet.health.wanted import WantedPool
+from gpufleet.kube.api import JOB, Kind, KubeApi, KubeError, Object
+
+# The pauses before further tries. A plugin may be restarting; RDMA ports take ten minutes to authenticate.
+_RETRY_PAUSES = {jobs.VECTOR_ADD: (5, 30), jobs.FABRIC: (10, 120, 480)}
+_STAGES = {jobs.VECTOR_ADD: "Vector-add has not passed", jobs.FABRIC: "The fabric test has not passed"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool  # False means unchecked: a failure ends the gate
+    note: str
+    bandwidth: float | None = None
+
+
+def run_trials(
+    api: KubeApi, namespace: str, check: str, pools: Sequence[WantedPool], inspect: Inspect | None, pace: Pace
+) -> dict[str, Verdict]:
+    vigil = Vigil(_STAGES[check], inspect, pace)
+    trials = {pool.key: _Trial(api, namespace, check, pool, vigil) for pool in pools}
+
+    def poll() -> Done[dict[str, Verdict]] | Pending:
+        view = Snapshot(api, namespace)
+        present = {name_of(job): job for job in view.jobs}
+        for trial in trials.values():
+            if trial.verdict is None:
+                trial.advance(present.get(trial.name), view)
+
+        def diagnose(pool: WantedPool, cloud: CloudPool | None) -> list[Cause]:
+            return trials[pool.key].causes(present.get(trials[pool.key].name), cloud, view)
+
+        if failed := [trial.pool for trial in trials.values() if trial.gave_up]:
+            raise vigil.failure(f"{_STAGES[check]} on {some(pool.key for pool in failed)}.", failed, diagnose)
+        progress = "\n".join(f"{key}: {check} {trial.progress}" for key, trial in trials.items())
+        if waiting := [trial.pool for trial in trials.values() if trial.verdict is None]:
+            vigil.keep(waiting, diagnose)
+            return Pending(progress)
+        return Done({key: trial.verdict for key, trial in trials.items() if trial.verdict}, progress)
+
+    return watch(api, poll, max(pool.timeout for pool in pools), pace) if pools else {}
+
+
+class _Trial:
+    """One pool's Job. Any call to the API may fail or lose its reply, so each step can be taken twice."""
+
+    def __init__(self, api: KubeApi, namespace: str, check: str, pool: WantedPool, vigil: Vigil) -> None:
+        self.pool = pool
+        self.verdict: Verdict | None = None
+        self.gave_up = False
+        self.progress = "waits for a node"
+        self._api, self._namespace, self._check, self._vigil = api, namespace, check, vigil
+        self._fabric = pool.fabric if check == jobs.FABRIC else None
+        self._width, self._gpus = (2, pool.per_node) if self._fabric else (1, 1)
+        self._pauses = list(_RETRY_PAUSES[check])
+        self._last_failure: Cause | None = None
+        self._rename()
+
+    def advance(self, job: Object | None, view: Snapshot) -> None:
+        if job is None:
+            self._start(view)
+        elif self._retry_at is not None:
+            if self._vigil.elapsed >= self._retry_at:
+                self._discard()
+        elif result := outcome(job, view, self.pool.path):
+            self._conclude(job, result)
+        else:
+            self._equip(job)
+            placed = {dig(pod, "spec", "nodeName") for pod in view.pods_of(job)}
+            unplaced = set(jobs.pinned_nodes(job)) - placed
+            # Someone else's pod came first, or the node has gone.
+            if unplaced and not unplaced <= set(map(name_of, self._usable(view))):
+                self._discard()
+
+    def causes(self, job: Object | None, cloud: CloudPool | None, view: Snapshot) -> list[Cause]:
+        if self._last_failure and (self.gave_up or self._retry_at is not None):
+            return [self._last_failure]
+        if job is not None:
+            stuck = job_cause(job, view, self.pool.path)
+            return [stuck if stuck.patience is not None else self._last_failure or stuck]
+        message = f"The {self._check} Job needs {counted(self._width, 'node')} in service, and has too few."
+        unplaced = error("no-usable-node", self.pool.path, message, "See `kubectl describe nodes` for the pool.")
+        return [*pool_causes(self.pool, cloud, view), Cause(unplaced)]
+
+    def _start(self, view: Snapshot) -> None:
+        nodes = tally(self.pool, view.nodes)
+        usable = self._usable(view)[: self._width]
+        if len(usable) == self._width:
+            if self._fabric:
+                job = jobs.fabric_job(self.name, self._namespace, self.pool, self._fabric, usable)
+            else:
+                job = jobs.vector_add_job(self.name, self._namespace, self.pool, usable)
+            create_once(self._api, JOB, job)
+            self.progress = f"runs on {some(map(name_of, usable))}"
+        elif len(nodes.joined) < self._width and self.pool.needed < self._width:
+            self._skip("The pool has too few nodes.")
+        elif len(self._idle(nodes.up, view)) < self._width <= len(nodes.up):
+            self._skip("Its GPUs are busy.")
+
+    def _skip(self, reason: str) -> None:
+        # A test that has failed is not excused because it cannot be repeated.
+        self.gave_up = self._last_failure is not None
+        if not self.gave_up:
+            self.verdict, self.progress = Verdict(False, reason), f"is not checked. {reason}"
+
+    def _conclude(self, job: Object, result: Outcome) -> None:
+        if result.cause is None:
+            speed = f" at {result.bandwidth:g} GB/s" if result.bandwidth else ""
+            self.progress = f"passed on {some(jobs.pinned_nodes(job))}{speed}"
+            self.verdict = Verdict(True, self.progress, result.bandwidth)
+            return
+        self._last_failure = result.cause
+        self.gave_up = result.cause.patience is not None or not self._pauses
+        if not self.gave_up:
+            pause = self._pauses.pop(0)
+            self._retry_at = self._vigil.elapsed + pause
+            self.progress = f"will run again in {pause} s. {result.cause.finding.message}"
+
+    def _usable(self, view: Snapshot) -> list[Object]:
+        """Best first: a node on the wanted driver, then the newest, which is the least likely to have been proven."""
+        pool = self.pool
+        nodes = [
+            node
+            for node in self._idle(tally(pool, view.nodes).up, view)
+            if not (is_cordoned(node) or is_upgrading(node) or untolerated(node, pool.tolerations))
+            and not (pool.rolling and has_old_driver(node, pool))
+        ]
+        return sorted(nodes, key=lambda node: (not has_old_driver(node, pool), created(node)), reverse=True)
+
+    def _idle(self, nodes: Sequence[Object], view: Snapshot) -> list[Object]:
+        return [node for node in nodes if view.free(node, self.pool.resource) >= self._gpus]
+
+    def _equip(self, job: Object) -> None:
+        if self._fabric and not self._equipped:
+            for kind, companion in jobs.fabric_companions(job):
+                create_once(self._api, kind, companion)
+            self._equipped = True
+
+    def _discard(self) -> None:
+        self._api.delete(JOB, self.name, self._namespace)
+        self._rename()
+
+    def _rename(self) -> None:
+        self.name = jobs.job_name(self._check, self.pool, secrets.token_hex(4))
+        self._retry_at: float | None = None
+        self._equipped = False
+
+
+def create_once(api: KubeApi, kind: Kind, body: Object) -> None:
+    try:
+        api.create(kind, body)
+    except KubeError as failure:
+        if failure.status != 409:
+            raise

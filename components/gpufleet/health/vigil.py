@@ -1,0 +1,91 @@
+"""Diagnoses the pools that a gate still waits for, and decides when to give up."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from gpufleet.findings import Finding, Refusal
+from gpufleet.health.cause import Cause, Patience
+from gpufleet.health.cloud import CloudPool
+from gpufleet.health.diagnosis import cloud_unread, with_cloud
+from gpufleet.health.gate import Pace
+from gpufleet.health.objects import some
+from gpufleet.health.waiting import HELD_BACK, GateFailed, duration
+from gpufleet.health.wanted import WantedPool
+
+Inspect = Callable[[], Sequence[CloudPool]]
+Diagnose = Callable[[WantedPool, CloudPool | None], list[Cause]]
+_SHORTEST_GAP, _LONGEST_GAP = 3.0, 120.0
+_GAP_SHARE = 0.25
+
+
+class Vigil:
+    """One stage's. A diagnosis reads much more than a poll does, so it is made ever more seldom."""
+
+    def __init__(self, stage: str, inspect: Inspect | None, pace: Pace) -> None:
+        self._stage = stage
+        self._inspect = inspect
+        self._pace = pace
+        self._started = self._looked = pace.clock()
+        self._patience = Patience()
+        self._told: set[tuple[str, str]] = set()
+
+    @property
+    def elapsed(self) -> float:
+        return self._pace.clock() - self._started
+
+    def keep(
+        self,
+        waiting: Sequence[WantedPool],
+        diagnose: Diagnose,
+        spare: Callable[[WantedPool], int] = lambda _: 0,
+        ask_cloud: bool = False,
+    ) -> None:
+        """Raises `GateFailed` for a pool that is out of time, or that has lost more nodes than it can `spare`."""
+        if late := [pool for pool in waiting if self.elapsed >= pool.timeout]:
+            timeout = duration(max(pool.timeout for pool in late))
+            headline = f"{self._stage} after {timeout} (`verify.timeout`), on {some(pool.key for pool in late)}."
+            raise self.failure(headline, waiting, diagnose)
+        if self._pace.clock() - self._looked < min(max(_SHORTEST_GAP, self.elapsed * _GAP_SHARE), _LONGEST_GAP):
+            return
+        clouds, _ = self._clouds() if ask_cloud else ({}, [])
+        causes = {pool.key: _both(pool, clouds, diagnose) for pool in waiting}
+        self._looked = self._pace.clock()
+        everything = [cause for found in causes.values() for cause in found]
+        self._tell(everything, clouds)
+        incurable = self._patience.exhausted_by(everything, self._looked)
+        if lost := [pool for pool in waiting if _is_lost([c for c in causes[pool.key] if c in incurable], spare(pool))]:
+            headline = f"{self._stage} on {some(pool.key for pool in lost)}, and waiting will not help."
+            raise self.failure(headline, lost, diagnose)
+
+    def failure(self, headline: str, pools: Sequence[WantedPool], diagnose: Diagnose) -> GateFailed:
+        clouds, unread = self._clouds()
+        findings = [cause.finding for pool in pools for cause in _both(pool, clouds, diagnose)]
+        bills = [f"{cloud.billed} ({key})" for key, cloud in clouds.items() if cloud.billed]
+        billed = f"Still running, and billed: {', '.join(bills)}.\n" if bills else ""
+        return GateFailed(headline, [*findings, *unread], f"{billed}{HELD_BACK}")
+
+    def _clouds(self) -> tuple[dict[str, CloudPool], list[Finding]]:
+        try:
+            return {cloud.key: cloud for cloud in (self._inspect() if self._inspect else ())}, []
+        except Refusal as refusal:
+            return {}, [cloud_unread(refusal.findings[0].message)]
+        except Exception as failure:  # a diagnosis that breaks must not fail a pool that is on its way up
+            return {}, [cloud_unread(f"{type(failure).__name__}: {failure}")]
+
+    def _tell(self, causes: Sequence[Cause], clouds: Mapping[str, CloudPool]) -> None:
+        """Says once what is likely to end the wait, so that the user can mend it in time."""
+        from_cloud = {finding for cloud in clouds.values() for finding in cloud.causes}
+        for cause in causes:
+            finding = cause.finding
+            worrying = finding.severity == "error" and (cause.patience is not None or finding in from_cloud)
+            if worrying and (finding.rule, finding.path) not in self._told:
+                self._told.add((finding.rule, finding.path))
+                self._pace.report(f"Held up by {finding.path}: {finding.message} [{finding.rule}]")
+
+
+def _both(pool: WantedPool, clouds: Mapping[str, CloudPool], diagnose: Diagnose) -> list[Cause]:
+    return with_cloud(clouds.get(pool.key), diagnose(pool, clouds.get(pool.key)))
+
+
+def _is_lost(incurable: Sequence[Cause], spare: int) -> bool:
+    nodes = {node for cause in incurable for node in cause.nodes}
+    return len(nodes) > spare or any(not cause.nodes for cause in incurable)

@@ -1,0 +1,93 @@
+"""What a working pool looks like. This travels to a gate as its input."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from gpufleet.catalog.rdma import NCCL_TESTS_IMAGE, rdma_shape
+from gpufleet.health.software import Software
+from gpufleet.pools import PoolPlan
+from gpufleet.spec.values import seconds
+
+_HOUR = 3600
+_RDMA_NETWORKS = ("cluster-network", "compute-cluster")
+
+
+class _Input(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, frozen=True, defer_build=True)
+
+    def as_input(self) -> dict[str, Any]:
+        # Leaving defaults out means that a field added later changes no deployed gate.
+        return self.model_dump(by_alias=True, exclude_defaults=True)
+
+
+class FabricTest(_Input):
+    image: str
+    floor: float  # GB/s
+    pod: str  # a template, as JSON: Pulumi would turn its integers into floats
+
+
+class WantedPool(_Input):
+    key: str
+    ours: bool = True  # False for a group of nodes that no stack describes
+    selector: dict[str, str] = {}
+    tolerations: list[dict[str, str]] = []
+    type: str = ""
+    gpus: int = 0  # that a machine of the type has; 0 when not known
+    resource: str = ""
+    per_node: int = 0
+    shared: bool = False  # by MIG or time slices
+    least: int = 0
+    most: int = 0
+    needed: int = 0  # nodes that must come up
+    verify: bool = True
+    timeout: int = _HOUR  # seconds, for each stage
+    image: str = ""
+    driver: str | None = None
+    rolling: bool = False
+    fabric: FabricTest | None = None
+    no_fabric_test: str | None = None  # why a pool on a fabric cannot be tested
+
+    @property
+    def path(self) -> str:
+        return f"pools.{self.key}" if self.ours else self.key
+
+
+def wanted_pool(plan: PoolPlan, software: Software) -> WantedPool:
+    size, verify = plan.spec.size, plan.spec.verify
+    shared = bool(plan.spec.mig) or (plan.spec.time_slices or 1) > 1
+    pool = WantedPool(
+        key=plan.key,
+        selector=plan.selector,
+        tolerations=plan.tolerations,
+        type=plan.machine.name,
+        gpus=plan.machine.gpus,
+        resource=plan.resource,
+        per_node=plan.per_node,
+        shared=shared,
+        least=size.min,
+        most=size.max,
+        # An autoscaler adds no node for our sake, so no more than the least can be demanded.
+        needed=min(size.min, (verify and verify.min_ready) or size.min),
+        verify=verify is not None,
+        timeout=seconds(verify.timeout) if verify and verify.timeout else _HOUR * (2 if plan.machine.bare_metal else 1),
+        image=(verify and verify.image) or software.vector_add_image,
+        driver=software.drivers.get(plan.key),
+        rolling=software.rolling,
+    )
+    return pool.model_copy(update=_fabric(plan, software, shared))
+
+
+def _fabric(plan: PoolPlan, software: Software, shared: bool) -> dict[str, Any]:
+    verify, shape = plan.spec.verify, rdma_shape(plan.machine)
+    if plan.spec.network not in _RDMA_NETWORKS or not (verify and verify.fabric):
+        return {}
+    if shared:
+        return {"no_fabric_test": "NCCL needs whole GPUs, and this pool shares them."}
+    if shape is None or plan.key not in software.rdma_pods:
+        return {"no_fabric_test": f"gpufleet does not know NCCL's settings for {plan.machine.name}."}
+    floor = verify.min_bus_bandwidth or shape.min_bus_bandwidth
+    pod = json.dumps(software.rdma_pods[plan.key], sort_keys=True)
+    return {"fabric": FabricTest(image=verify.fabric_image or NCCL_TESTS_IMAGE, floor=floor, pod=pod)}
