@@ -35,16 +35,14 @@ def with_cloud(cloud: CloudPool | None, from_cluster: Sequence[Cause]) -> list[C
         return list(from_cluster)
     patience = SETTLED / 2 if cloud.hopeless else None
     known = {finding.rule for finding in cloud.causes if finding.severity == "error"}
-    said = {(finding.rule, finding.severity) for finding in cloud.causes}
     return [
         *(Cause(finding, patience if finding.severity == "error" else None) for finding in cloud.causes),
-        *(
-            cause
-            for cause in from_cluster
-            if not known & _EXPLAINED_BY.get(cause.finding.rule, set())
-            and (cause.finding.rule, cause.finding.severity) not in said
-        ),
+        *(cause for cause in from_cluster if not known & _explanations(cause.finding.rule)),
     ]
+
+
+def _explanations(rule: str) -> set[str]:
+    return {rule, *_EXPLAINED_BY.get(rule, ())}
 
 
 def node_causes(pool: WantedPool, nodes: Sequence[Object], cloud: CloudPool | None, view: Snapshot) -> list[Cause]:
@@ -93,7 +91,7 @@ def _absentees(pool: WantedPool, live: Sequence[Object], cloud: CloudPool | None
         yield error("instances-missing", pool.path, message, fix)
     members = set(map(name_of, selected(pool, view.nodes)))
     theirs = {instance_of(node): node for node in view.nodes if instance_of(node) in (cloud.instances or ())}
-    if strays := [name_of(node) for node in theirs.values() if name_of(node) not in members]:
+    if strays := [name_of(node) for node in theirs.values() if name_of(node) not in members and is_of_type(node, pool)]:
         labels = " ".join(f"{key}={value}" for key, value in pool.selector.items())
         fix = f"Run `kubectl label --overwrite node {' '.join(strays)} {labels}`, or replace the nodes."
         yield error(STALE, pool.path, f"The pool's nodes {some(strays)} have joined without its labels.", fix)

@@ -12,6 +12,7 @@ from gpufleet.health.jobs import proof_namespace
 from gpufleet.health.proof_namespace_provider import ProofNamespaceProvider
 from gpufleet.health.proving import Proven
 from gpufleet.health.software import Software
+from gpufleet.health.usage import PROVE_AGAIN
 from gpufleet.health.wanted import wanted_pool
 from gpufleet.pools import PoolPlan
 from gpufleet.report import report
@@ -87,7 +88,7 @@ def _cloud(spec: FleetSpec, stack: Stack) -> dict[str, Any]:
 
 def _reported(proven: Proven | None) -> Proven:
     """Warns of each pool that went unproven, and undoes the engine's turning of counts into floats."""
-    fix = "Once that has changed, run `pulumi up --replace '**GpuGate::*'` to prove the pools again."
+    fix = f"Once that has changed, {PROVE_AGAIN} proves the pools again."
     for key, result in (proven or {}).items():
         if "reason" in result:
             rule, what = ("vector-add", "Vector-add") if result["vectorAdd"] != "passed" else ("rdma-fabric", "NCCL")

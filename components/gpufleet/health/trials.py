@@ -71,7 +71,9 @@ class _Trial:
         self._width, self._gpus = (2, pool.per_node) if self._fabric else (1, 1)
         self._pauses = list(_RETRY_PAUSES[check])
         self._last_failure: Cause | None = None
-        self._rename()
+        self._retry_at: float | None = None
+        self._equipped = False
+        self.name = self._new_name()
 
     def advance(self, job: Object | None, view: Snapshot) -> None:
         if job is None:
@@ -155,12 +157,10 @@ class _Trial:
 
     def _discard(self) -> None:
         self._api.delete(JOB, self.name, self._namespace)
-        self._rename()
+        self.name, self._retry_at, self._equipped = self._new_name(), None, False
 
-    def _rename(self) -> None:
-        self.name = jobs.job_name(self._check, self.pool, secrets.token_hex(4))
-        self._retry_at: float | None = None
-        self._equipped = False
+    def _new_name(self) -> str:
+        return jobs.job_name(self._check, self.pool, secrets.token_hex(4))
 
 
 def create_once(api: KubeApi, kind: Kind, body: Object) -> None:
