@@ -1,6 +1,7 @@
 """The `gpufleet` command. Each subcommand's module imports what it needs only when it runs."""
 
 import sys
+import traceback
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -29,3 +30,6 @@ def main() -> None:
     except Refusal as refusal:
         print(refusal, file=sys.stderr)
         sys.exit(1)
+    except Exception:  # a bug of ours must not look like a finding, which exits with 1
+        traceback.print_exc()
+        sys.exit(2)

@@ -83,10 +83,10 @@ class Target(Protocol[Facts]):
     def tagged_pools(self, spec: FleetSpec) -> list[TaggedPool]:
         """Every stack's pools on this spec's cluster, or in its region."""
 
-    def tagged_ids(self, spec: FleetSpec, stack: Stack, token: str) -> list[str] | None:
+    def tagged_ids(self, spec: FleetSpec, stack: Stack, token: str) -> Mapping[str, Mapping[str, str]] | None:
         """The live resources of a Pulumi type that carry this stack's mark; None for a type that cannot be listed.
 
-        A run that is killed during a create leaves such a resource out of its state.
+        Each id maps to its tags, and under the key "" its name. A killed create leaves such a resource out of state.
         """
 
 
