@@ -1,0 +1,1 @@
+"""What `gpufleet init` writes."""

@@ -1,0 +1,2 @@
+system: determined
+<%head%>

@@ -1,0 +1,3 @@
+# Store its credentials first, with `pulumi config set --secret gpufleet:tensoroperaApiKey`, and likewise
+# `gpufleet:renderToken`.
+system: tensoropera
