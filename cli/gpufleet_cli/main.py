@@ -9,7 +9,7 @@ import typer
 
 from gpufleet.findings import Refusal
 
-COMMANDS = ("check", "doctor", "sandbox", "ephemeral", "reap", "init", "catalog", "schema", "bootstrap")
+COMMANDS = ("check", "doctor", "sandbox", "ephemeral", "reap", "recover", "init", "catalog", "schema", "bootstrap")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

@@ -20,7 +20,9 @@ from gpufleet_sandbox.simulation import ClusterApi
 from gpufleet_sandbox.tools import KUBERNETES_VERSION, SandboxError
 
 CONTEXT = "sandbox"
-_CONTROLLERS = "deployment,replicaset,daemonset,job,namespace,garbagecollector,podgc,clusterrole-aggregation"
+_CONTROLLERS = (
+    "deployment,replicaset,daemonset,job,namespace,garbagecollector,podgc,clusterrole-aggregation,resourcequota"
+)
 _BUILT_IN_NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-lease"}
 # The API server's own records, which it goes on writing after it is ready.
 _HOUSEKEEPING = (

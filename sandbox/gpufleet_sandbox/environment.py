@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import site
 import sys
 import sysconfig
@@ -9,22 +10,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-_SERVICES = (
-    "AWS AMAZON BOTO EC2 OCI OCM RHCS ROSA TF ARM AZURE GOOGLE CLOUDSDK RUNAI DET FEDML NGC "
-    "PULUMI HELM DOCKER REGISTRY XDG OTEL SSH"
-)
-_DROPPED = re.compile(
-    rf"^({_SERVICES.replace(' ', '|')})_|^KUBE|^GPUFLEET_CHART_MIRROR$|_PROXY$"
-    r"|(^|_)(TOKEN|SECRET|PASSWORD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)",
-    re.IGNORECASE,
-)
+from gpufleet.processes.environment import without_credentials
+
+# Ways out of the sandbox, and the setting that would have each run of Pulumi compile gpufleet again.
+_DROPPED = re.compile(r"^GPUFLEET_CHART_MIRROR$|_PROXY$|^PYTHONDONTWRITEBYTECODE$", re.IGNORECASE)
+# Pulumi asks pip which plugins to download, on every run. Here none is ever downloaded.
+_PYTHON = """#!/bin/sh
+[ "$1 $2 $3" = "-m pip list" ] && exec echo "[]"
+exec {python} "$@"
+"""
 
 
-def scrubbed(outer: Mapping[str, str], directory: Path, tools: Sequence[Path]) -> dict[str, str]:
-    """Login files are found through `HOME`, so that moves too."""
-    kept = {name: value for name, value in outer.items() if not _DROPPED.search(name)}
-    path = [*map(str, tools), sysconfig.get_path("scripts"), outer.get("PATH", os.defpath)]
+def prepare(outer: Mapping[str, str], directory: Path, programs: Sequence[Path]) -> dict[str, str]:
+    """Lays out the folders that it names under `directory`, with `programs` first on the PATH."""
+    for folder in ("home", "state", "bin", "tmp"):
+        (directory / folder).mkdir()
+    for program in programs:
+        (directory / "bin" / program.name).symlink_to(program)
+    python = directory / "bin" / "python-for-pulumi"
+    python.write_text(_PYTHON.format(python=shlex.quote(sys.executable)))
+    python.chmod(0o755)
+    kept = {name: value for name, value in without_credentials(outer).items() if not _DROPPED.search(name)}
+    path = [str(directory / "bin"), sysconfig.get_path("scripts"), outer.get("PATH", os.defpath)]
     return kept | {
+        "GOGC": "400",  # Go collects garbage less often, which trades memory for CPU
         "HOME": str(directory / "home"),
         "TMPDIR": str(directory / "tmp"),
         "PATH": os.pathsep.join(path),
@@ -35,7 +44,7 @@ def scrubbed(outer: Mapping[str, str], directory: Path, tools: Sequence[Path]) -
         "PULUMI_HOME": str(directory / "home" / ".pulumi"),
         "PULUMI_BACKEND_URL": f"file://{directory / 'state'}",
         "PULUMI_CONFIG_PASSPHRASE": "sandbox",
-        "PULUMI_PYTHON_CMD": sys.executable,
+        "PULUMI_PYTHON_CMD": str(python),
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
         "PULUMI_IGNORE_AMBIENT_PLUGINS": "true",  # or a real cloud's plugin on the PATH would win over its stand-in

@@ -113,16 +113,13 @@ def rehearse(sandbox: Sandbox, scene: Scene) -> Iterator[Rehearsal]:
     with ExitStack() as cleanup:
         directory = Path(tempfile.mkdtemp(prefix="run-", dir=sandbox.directory))
         cleanup.callback(shutil.rmtree, directory, ignore_errors=True)
-        for folder in ("home", "state", "bin", "tmp", "simulators"):
-            (directory / folder).mkdir()
+        (directory / "simulators").mkdir()
         context = Context(spec, scene.world, directory / "simulators")
         programs = sandbox.install(kubernetes=spec.target != "hosts")
         if spec.target != "hosts":
             context.control_plane = replace(sandbox.bare_cluster(), kubeconfig=directory / "kubeconfig")
             write_kubeconfig(context.control_plane, spec.kubernetes.context or CONTEXT)
-        for program in programs:
-            (directory / "bin" / program.name).symlink_to(program)
-        cleanup.enter_context(environment.replaced(environment.scrubbed(sandbox.outer, directory, [directory / "bin"])))
+        cleanup.enter_context(environment.replaced(environment.prepare(sandbox.outer, directory, programs)))
         os.environ["GPUFLEET_CACHE"] = str(sandbox.cache)
         if context.control_plane:
             os.environ["KUBECONFIG"] = str(context.kubeconfig)

@@ -2,19 +2,18 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from gpufleet.processes.scratch import scratch_folder
 from gpufleet_sandbox import tools
 from gpufleet_sandbox.control_plane import ControlPlane
 from gpufleet_sandbox.simulation import ClusterApi
 
 _KUBERNETES_PLUGIN = "pulumi-resource-kubernetes"
-# Removes the folder once we have died, should that be by SIGKILL. The pause lets our children be ended first.
-_JANITOR = 'read -r line || { sleep 2; rm -rf "$0"; }'
 
 
 class Sandbox:
@@ -27,15 +26,8 @@ class Sandbox:
         self.real_kubernetes_plugin = _installed_kubernetes_plugin()
         self._own_pulumi = shutil.which("pulumi")
         self.control_plane: ControlPlane | None = None
-        self.directory = Path(tempfile.mkdtemp(prefix="gpufleet-sandbox-")).resolve()
-        quiet = subprocess.DEVNULL
-        self._janitor = subprocess.Popen(
-            ["sh", "-c", _JANITOR, self.directory],
-            stdin=subprocess.PIPE,
-            stdout=quiet,
-            stderr=quiet,
-            start_new_session=True,
-        )
+        self._cleanup = ExitStack()
+        self.directory = self._cleanup.enter_context(scratch_folder("gpufleet-sandbox-"))
 
     def install(self, kubernetes: bool) -> list[Path]:
         """The programs that a rehearsal puts on its PATH."""
@@ -49,11 +41,8 @@ class Sandbox:
             return self.control_plane.api
         directory = Path(tempfile.mkdtemp(prefix="control-plane-", dir=self.directory))
         starting = ControlPlane(tools.ensure(tools.KUBERNETES, self.cache), directory, self.check_interrupt)
-        try:
-            starting.start()
-        except BaseException:
-            starting.stop()
-            raise
+        self._cleanup.callback(starting.stop)
+        starting.start()
         self.control_plane = starting
         return starting.api
 
@@ -61,10 +50,7 @@ class Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.control_plane:
-            self.control_plane.stop()
-        shutil.rmtree(self.directory, ignore_errors=True)
-        self._janitor.communicate(b"done\n")
+        self._cleanup.close()
 
 
 def _installed_kubernetes_plugin() -> Path | None:

@@ -28,6 +28,12 @@ class StopRequest:
                 return status
         return None
 
+    def sleep(self, until: float) -> bool:
+        """Until that `time.time()`. False once we are asked to stop."""
+        while self.signal is None and time.time() < until:
+            time.sleep(0.2)
+        return self.signal is None
+
 
 @contextmanager
 def deferred_signals() -> Iterator[StopRequest]:

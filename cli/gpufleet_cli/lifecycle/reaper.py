@@ -1,0 +1,123 @@
+"""Which ephemeral stacks are due, and which tagged pools have no stack."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from gpufleet.findings import Refusal
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.spec.project import Project
+from gpufleet.spec.stackfile import read_stack_file
+from gpufleet.stack import EXPIRES_TAG, STACK_TAG
+from gpufleet.target import TaggedPool, target_of
+from gpufleet_cli.lifecycle.bill import describe_pool, describe_time
+from gpufleet_cli.lifecycle.engine import Engine, EngineError, list_stacks
+from gpufleet_cli.lifecycle.mark import INFIX, Mark
+from gpufleet_cli.lifecycle.state import State
+from gpufleet_cli.lifecycle.teardown import Teardown
+from gpufleet_policies.config import Prices
+
+# A run destroys its own stack when the TTL ends. One whose state has been still for this long is taken for dead.
+_QUIET = timedelta(minutes=30)
+
+
+def verdict(mark: Mark, state: State, now: datetime) -> tuple[bool, str]:
+    """Whether to destroy it, and why."""
+    if now < mark.expires:
+        return False, f"expires in {describe_time((mark.expires - now).total_seconds())}"
+    deleting = any(operation == "deleting" for operation, _ in state.pending)
+    if deleting and mark.expires <= state.saved_at > now - _QUIET:
+        return False, f"is being destroyed. If that run has died: gpufleet reap --id {mark.run_id} --yes"
+    return True, f"expired {describe_time((now - mark.expires).total_seconds())} ago"
+
+
+def is_unowned(pool: TaggedPool, project: str, stacks: Collection[str], now: datetime) -> bool:
+    """Another project's stacks are out of our sight, so only its expired pools count."""
+    owner, _, stack = pool.tags[STACK_TAG].partition("/")
+    return stack not in stacks if owner == project else has_expired(pool, now)
+
+
+def has_expired(pool: TaggedPool, now: datetime) -> bool:
+    try:
+        return datetime.fromisoformat(pool.tags[EXPIRES_TAG]) <= now
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
+@dataclass
+class Reaper:
+    project: Project
+    prices: Prices
+    destroy: bool
+    failed: bool = False
+
+    def reap(self, run_id: str | None) -> list[FleetSpec]:
+        """With `run_id`, that run's stacks, expired or not. Returns the fleets that it saw."""
+        names = [one["name"] for one in list_stacks(self.project)]
+        chosen = [name for name in names if (name.endswith(INFIX + run_id) if run_id else INFIX in name)]
+        if not chosen:
+            print(f"No ephemeral stack{f' has the id {run_id}' if run_id else 's'}.")
+        marks = [self._reap_one(Engine(self.project, name), run_id) for name in chosen]
+        return [mark.spec for mark in marks if mark and mark.spec]
+
+    def report_unowned(self, seen: Iterable[FleetSpec]) -> None:
+        pools = {pool.id: pool for spec in _places([*seen, *self._fleets_on_file()]) for pool in _tagged_pools(spec)}
+        # Listed after the pools, so that a run that has just begun is among them.
+        stacks = [one["name"].rpartition("/")[2] for one in list_stacks(self.project) if one.get("resourceCount")]
+        now = datetime.now(UTC)
+        for pool in pools.values():
+            if is_unowned(pool, self.project.name, stacks, now):
+                self.failed |= has_expired(pool, now)
+                expiry = f", to expire at {pool.tags[EXPIRES_TAG]}" if EXPIRES_TAG in pool.tags else ""
+                print(
+                    f"No stack in this backend owns {describe_pool(pool, self.prices)}.\n"
+                    f"  {pool.tags[STACK_TAG]} made it{expiry}. Destroy it from that stack's backend, or by hand."
+                )
+
+    def _reap_one(self, engine: Engine, run_id: str | None) -> Mark | None:
+        try:
+            state = State.read(engine)
+        except EngineError as failure:
+            print(f"{engine.name}: not checked. {failure}")
+            self.failed = True
+            return None
+        mark = Mark.read(state, engine.stack)
+        if mark is None:
+            hint = "" if state.resources else f" It is empty: `pulumi stack rm {engine.name}` removes it."
+            print(f"{engine.name} has no mark of `gpufleet ephemeral`, so it is left alone.{hint}")
+            return None
+        if run_id not in (None, mark.run_id):
+            return None
+        due, reason = (True, f"has the id {run_id}") if run_id else verdict(mark, state, datetime.now(UTC))
+        print(f"{engine.name} {reason}{': --yes would destroy it' if due and not self.destroy else ''}.", flush=True)
+        if due and self.destroy:
+            gone = Teardown(engine, mark, self.prices).run()
+            print(f"{engine.name} {'is gone' if gone else 'could NOT be destroyed'}.")
+            self.failed |= not gone
+        return mark
+
+    def _fleets_on_file(self) -> Iterator[FleetSpec]:
+        for path in self.project.stack_files().values():
+            try:
+                yield read_stack_file(path).parse().require()
+            except Refusal:
+                print(f"Not checked: the pools where {path.name} deploys. `gpufleet check` says what is wrong with it.")
+
+
+def _places(specs: Iterable[FleetSpec]) -> Iterable[FleetSpec]:
+    """One fleet for each cluster, or region and compartment, and login."""
+
+    def place(spec: FleetSpec) -> object:
+        target = spec.rosa or spec.oke or spec.hosts
+        where = [getattr(target, key, None) for key in ("cluster", "region", "compartment")]
+        return spec.target, spec.cloud, spec.aws, spec.oci, *where
+
+    return {place(spec): spec for spec in specs if spec.cloud}.values()
+
+
+def _tagged_pools(spec: FleetSpec) -> list[TaggedPool]:
+    try:
+        return target_of(spec).tagged_pools(spec)
+    except Refusal as refusal:
+        print(f"Not checked: whether a pool has lost its stack. {refusal}")
+        return []

@@ -1,0 +1,81 @@
+"""Finds what a create that was cut short really made, and gives it the record that Pulumi never wrote."""
+
+import base64
+import gzip
+import json
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from gpufleet.kube.api import SECRET, Kind, KubeApi, Object
+from gpufleet_cli.lifecycle.state import Record, plain
+
+RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
+# A record with an error is updated by the next `up`, which so finishes what the create began.
+UNFINISHED = "The run that was working on it was killed."
+
+
+def cloud_stray(record: Record, tagged: Mapping[str, Mapping[str, str]], taken: Collection[str]) -> Record | None:
+    """`tagged` gives each live resource's tags by id, and its name under the empty key."""
+    inputs = plain(record.get("inputs") or {})
+    tags, name = inputs.get("freeformTags") or inputs.get("tags") or {}, inputs.get("displayName") or inputs.get("name")
+    for id, live in tagged.items():
+        if id not in taken and tags.items() <= live.items() and (not name or live.get("", name) == name):
+            return {**record, "id": id, "outputs": {**record.get("inputs", {}), "id": id}}
+    return None
+
+
+def kubernetes_stray(record: Record, api: KubeApi) -> Record | None:
+    inputs = plain(record.get("inputs") or {})
+    if record["type"] == RELEASE_TYPE:
+        # Preflight refuses a release of our name that is someone else's, so this one is ours.
+        if _newest_revision(inputs, api) is None:
+            return None
+        id = f"{inputs['namespace']}/{inputs['name']}"
+        return {**record, "id": id, "outputs": record["inputs"], "initErrors": [UNFINISHED]}
+    if record["type"].endswith("Patch"):
+        return None  # safe to apply again
+    name, namespace = inputs["metadata"].get("name"), inputs["metadata"].get("namespace")
+    live = api.get(_kind(inputs), name, namespace) if name else None
+    if live is None or not (manager := _our_manager(inputs, live)):
+        return None
+    remembered = {"__inputs": record["inputs"], "__fieldManager": manager, "__initialApiVersion": inputs["apiVersion"]}
+    id = "/".join(filter(None, (namespace, name)))
+    return {**record, "id": id, "outputs": {**record["inputs"], **remembered}, "initErrors": [UNFINISHED]}
+
+
+def free_release(record: Record, api: KubeApi) -> bool:
+    """Helm will not upgrade a release that says that it is being worked on. Says whether it did say so."""
+    secret = _newest_revision(plain(record["inputs"]), api)
+    if secret is None or not secret["metadata"]["labels"]["status"].startswith(("pending", "uninstalling")):
+        return False
+    release = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(secret["data"]["release"]))))
+    release["info"]["status"] = "failed"
+    packed = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(release).encode()))).decode()
+    metadata = secret["metadata"]
+    changes = {
+        "metadata": {"labels": {"status": "failed"}, "resourceVersion": metadata["resourceVersion"]},
+        "data": {"release": packed},
+    }
+    api.patch(SECRET, metadata["name"], changes, metadata["namespace"])
+    return True
+
+
+def _newest_revision(inputs: Mapping[str, Any], api: KubeApi) -> Object | None:
+    revisions = api.list(SECRET, inputs["namespace"], {"owner": "helm", "name": inputs["name"]})
+    return max(revisions, key=lambda secret: int(secret["metadata"]["labels"]["version"]), default=None)
+
+
+def _kind(inputs: Mapping[str, Any]) -> Kind:
+    """By the rule that kubectl falls back on."""
+    plural = re.sub(r"ys$", "ies", re.sub(r"ss$", "ses", f"{inputs['kind'].lower()}s"))
+    return Kind(inputs["apiVersion"], inputs["kind"], plural, "namespace" in inputs["metadata"])
+
+
+def _our_manager(inputs: Mapping[str, Any], live: Object) -> str | None:
+    """None for an object that was there already, on which the create would have failed."""
+    if not (inputs["metadata"].get("labels") or {}).items() <= (live["metadata"].get("labels") or {}).items():
+        return None
+    managers = [entry["manager"] for entry in live["metadata"].get("managedFields", ())]
+    # An object that sets nothing but its name has no manager.
+    return next((one for one in managers or ["pulumi-kubernetes"] if one.startswith("pulumi-kubernetes")), None)

@@ -1,0 +1,135 @@
+"""Destroys an ephemeral stack, whatever state its last update left it in."""
+
+from collections.abc import Callable
+
+from gpufleet.findings import Refusal
+from gpufleet.kube.errors import KubeError
+from gpufleet.stack import STACK_TAG
+from gpufleet.target import TaggedPool, target_of
+from gpufleet_cli.lifecycle.bill import describe_pool, describe_rate
+from gpufleet_cli.lifecycle.engine import Engine, EngineError, say
+from gpufleet_cli.lifecycle.mark import Mark
+from gpufleet_cli.lifecycle.recovery import apply_recovery, plan_recovery
+from gpufleet_cli.lifecycle.state import State, name_of
+from gpufleet_cli.lifecycle.workspace import Workspace
+from gpufleet_policies.config import Prices
+
+_TRIES = 2
+_NAMESPACE_SECONDS = 180
+_RULER = "!" * 80
+
+
+class Teardown:
+    """Run it only when nothing else can be updating the stack: it breaks the lock."""
+
+    def __init__(self, engine: Engine, mark: Mark, prices: Prices) -> None:
+        self._engine = engine
+        self._mark = mark
+        self._prices = prices
+        self._workspace: Workspace | None = None
+        self._state = State({})
+        self._doubts: list[str] = []
+        self.had_resources = False
+
+    def run(self) -> bool:
+        """Whether all is gone. If not, it has said what is left."""
+        say(f"Destroying {self._engine.name}.")
+        destroyed = any(self._attempt(last=number == _TRIES) for number in range(1, _TRIES + 1))
+        if destroyed and self._workspace and not self._owns_cluster:
+            self._on_workspace(self._await_namespace)
+        pools = self._live_pools() if self.had_resources or not destroyed else []
+        if destroyed and not pools and not self._doubts:
+            return True
+        self._sound_alarm(destroyed, pools)
+        return False
+
+    @property
+    def _owns_cluster(self) -> bool:
+        spec = self._mark.spec
+        return bool(spec and spec.oke and spec.oke.create)
+
+    def _attempt(self, last: bool) -> bool:
+        try:
+            self._engine.unlock()
+            self._state = State.read(self._engine, secrets=True)
+            self.had_resources |= bool(self._state.pending) or any(r.get("custom") for r in self._state.resources)
+            self._close_workspace()
+            if not self._repair(last):
+                return False
+            flags = ("--skip-preview", "--suppress-outputs", "--continue-on-error", "--remove")
+            if not self._engine.operate("destroy", *flags).succeeded:
+                return False
+        except EngineError as failure:
+            say(str(failure))
+            return False
+        self._engine.file.unlink(missing_ok=True)
+        return True
+
+    def _repair(self, last: bool) -> bool:
+        """At the last try it goes on without what it could not look for, to stop the bill for the rest."""
+        if not self._state.pending and not any(record.get("protect") for record in self._state.resources):
+            return True
+        recovery = plan_recovery(self._state, self._mark.spec, self._engine.stack)
+        for note in recovery.notes():
+            say(note)
+        if recovery.unread and not last:
+            return False
+        self._doubts += [name_of(record) for record, _ in recovery.unread]
+        for record in recovery.state.resources:
+            record.pop("protect", None)
+        apply_recovery(self._engine, recovery)
+        return True
+
+    def _close_workspace(self) -> None:
+        """First, so that the command's login ends and its pods leave the nodes."""
+        if self._workspace is None and (locator := self._state.locator()):
+            self._workspace = Workspace(locator, self._mark)
+        self._on_workspace(Workspace.close)
+        if self._owns_cluster:
+            self._on_workspace(self._await_namespace)  # its volumes would outlive the cluster
+
+    def _await_namespace(self, workspace: Workspace) -> None:
+        if not workspace.wait_until_gone(_NAMESPACE_SECONDS):
+            say(f"Warning: the namespace {workspace.namespace} is still there. `kubectl describe` says what holds it.")
+
+    def _on_workspace(self, step: Callable[[Workspace], None]) -> None:
+        if self._workspace:
+            try:
+                step(self._workspace)
+            except KubeError as failure:
+                say(f"Warning: could not remove the namespace {self._workspace.namespace}: {failure}")
+
+    def _live_pools(self) -> list[TaggedPool] | None:
+        """The cloud's own word on it, or None when that cannot be had."""
+        if (spec := self._mark.spec) is None:
+            return None
+        try:
+            pools = target_of(spec).tagged_pools(spec)
+        except Refusal as refusal:
+            say(f"Not checked: whether the cloud still has a pool of this stack. {refusal}")
+            return None
+        return [pool for pool in pools if pool.tags.get(STACK_TAG) == self._engine.stack.mark]
+
+    def _sound_alarm(self, destroyed: bool, pools: list[TaggedPool] | None) -> None:
+        lines = [f"DESTROY FAILED: {self._engine.name} is not all gone."]
+        if pools:
+            lines += ["Still billed:", *(f"  {describe_pool(pool, self._prices)}" for pool in pools)]
+        elif pools is None and self._mark.spec:
+            lines.append(f"Its pools may still be billed: {describe_rate(self._mark.spec, self._prices)}.")
+        elif pools is not None:
+            lines.append("None of its GPU pools is still billed.")
+        lines += [f"May exist, and is in no state: {name}" for name in self._doubts]
+        if destroyed:
+            lines.append(f"The stack is gone. Delete by hand what is tagged {STACK_TAG}={self._engine.stack.mark}.")
+        else:
+            lines += self._still_in_state()
+            lines.append(f"Put right the error above, then run: gpufleet reap --id {self._mark.run_id} --yes")
+        say("\n".join([_RULER, *lines, _RULER]))
+
+    def _still_in_state(self) -> list[str]:
+        try:
+            records = State.read(self._engine).resources
+        except EngineError:
+            records = self._state.resources
+        left = [name_of(record) for record in records if record["type"].startswith(("aws:", "oci:"))]
+        return ["Still in the cloud:", *(f"  {name}" for name in left)] if left else []
