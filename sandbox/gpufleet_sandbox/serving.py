@@ -11,6 +11,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.wrappers import Request, Response
 
+from gpufleet_sandbox.certificates import Certificate
 from gpufleet_sandbox.world import Transient
 
 LOOPBACK = "127.0.0.1"
@@ -68,9 +69,10 @@ class _Quiet(WSGIRequestHandler):
 
 
 class Server:
-    def __init__(self, app: WSGIApplication) -> None:
-        self._server = make_server(LOOPBACK, 0, app, threaded=True, request_handler=_Quiet)
-        self.url = f"http://{LOOPBACK}:{self._server.port}"
+    def __init__(self, app: WSGIApplication, tls: Certificate | None = None) -> None:
+        files = (str(tls.certificate), str(tls.key)) if tls else None
+        self._server = make_server(LOOPBACK, 0, app, threaded=True, request_handler=_Quiet, ssl_context=files)
+        self.url = f"{'https' if tls else 'http'}://{LOOPBACK}:{self._server.port}"
         threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
 
     def stop(self) -> None:

@@ -1,6 +1,7 @@
 """A stack's state, as `pulumi stack export` gives it."""
 
 import json
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -63,7 +64,9 @@ class State:
         for provider in self.of_type("pulumi:providers:kubernetes"):
             if user is None or user.get("provider") == f"{provider['urn']}::{provider.get('id')}":
                 settings = plain(provider.get("inputs") or {})
-                return Locator(settings.get("context"), settings.get("kubeconfig"))
+                # The SDK fills it with the path in KUBECONFIG when the program gives no text.
+                text = settings.get("kubeconfig") or ""
+                return Locator(settings.get("context"), text if re.search(r"[\n{]", text) else None)
         return None
 
 
