@@ -2,6 +2,8 @@
 
 import json
 
+import pulumi
+
 from gpufleet.findings import errors
 from gpufleet.rosa.pool_provider import RosaPoolProvider
 from gpufleet.rosa.target import TARGET
@@ -56,8 +58,6 @@ class Cloud:
 
     def resources(self, raw=None):
         """What the target registers, once the preflight has passed."""
-        import pulumi
-
         if raw:
             self.configure(raw)
         spec, facts = self.context.spec, self.facts()
@@ -67,17 +67,20 @@ class Cloud:
             stack=self.stack,
         )
 
+    def all_inputs(self, raw=None, of="RosaMachinePool"):
+        return [through_engine(dict(resource.inputs)) for resource in of_type(self.resources(raw), of)]
+
     def inputs(self, raw=None, of="RosaMachinePool"):
-        [resource] = of_type(self.resources(raw), of)
-        return through_engine(dict(resource.inputs))
+        [inputs] = self.all_inputs(raw, of)
+        return inputs
+
+    def create_all(self, raw=None):
+        return [through_engine(POOLS.create(inputs).outs) for inputs in self.all_inputs(raw)]
 
     def create(self, raw=None):
         """The outputs of the stack's one pool."""
-        return through_engine(POOLS.create(self.inputs(raw)).outs)
-
-    def create_all(self, raw=None):
-        planned = of_type(self.resources(raw), "RosaMachinePool")
-        return [through_engine(POOLS.create(through_engine(dict(found.inputs))).outs) for found in planned]
+        [state] = self.create_all(raw)
+        return state
 
     def update(self, state, raw=None):
         news = self.inputs(raw)
@@ -102,3 +105,10 @@ class Cloud:
 def one(findings, rule):
     [found] = [finding for finding in findings if finding.rule == rule]
     return found
+
+
+def credentials(context):
+    """Every secret that the simulators have handed out."""
+    sso, issued = context.simulator(OcmSimulator).sso, context.simulator(AwsSimulator).identity.issued.values()
+    aws = [secret for keys in issued for secret in (keys.secret, keys.token) if secret]
+    return [*sso.access_tokens, *sso.refresh_tokens, sso.service_account[1], *aws]

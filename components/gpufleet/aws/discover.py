@@ -1,6 +1,6 @@
 """Reads an account. The number of calls depends on the quota classes in play, never on the number of pools."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -56,8 +56,10 @@ def read_account(aws: AwsSession, wanted: Collection[tuple[str, bool]], quotas: 
     return replace(account, limits=limits, requests=requests, other_vcpus=vcpus)
 
 
-def read_instances(aws: AwsSession, states: Iterable[str] = ("pending", "running")) -> tuple[Instance, ...]:
-    filters = [{"Name": "instance-state-name", "Values": list(states)}]
+def read_instances(aws: AwsSession, tag_key: str | None = None) -> tuple[Instance, ...]:
+    filters = [{"Name": "instance-state-name", "Values": ["pending", "running"]}]
+    if tag_key:
+        filters.append({"Name": "tag-key", "Values": [tag_key]})
     groups = aws.pages("ec2", "describe_instances", "Reservations", Filters=filters, PaginationConfig=_PAGE)
     return tuple(_instance(found) for group in groups for found in group["Instances"])
 

@@ -112,7 +112,7 @@ def _is_offered(instance_type: str, zone: str | None, account: Account) -> bool:
 
 
 def _offerings(demands: Sequence[Demand], account: Account) -> Iterator[Finding]:
-    new = [demand for demand in demands if not demand.running and not demand.asked]
+    new = [demand for demand in demands if not (demand.exists or demand.running or demand.asked)]
     if account.offerings is None:
         if new:
             message = f"The zone may not offer the instance type. {account.why_unread('offerings')}"

@@ -23,6 +23,7 @@ class Demand:
     asked: int = 0  # the least size that the cloud has already accepted, whether or not it could launch them
     # Ids of instances that go before, or while, the new ones start. Not those deleted at the update's end.
     released: tuple[str, ...] = ()
+    exists: bool = False  # the cloud has the group already, even if at size zero
 
     @property
     def grows(self) -> bool:

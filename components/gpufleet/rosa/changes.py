@@ -25,18 +25,24 @@ def change_findings(plan: PoolPlan, wanted: PoolSettings, cluster: RosaCluster, 
             )
             yield warning("rosa-adopt", f"{path}.adopt", message, "Remove the pool from that stack's file.")
         return
-    former = live.labels.get(POOL_LABEL, plan.key)
-    if former not in (plan.key, plan.spec.renamed_from, plan.labels[POOL_LABEL]):
-        message = f"The pool named {plan.name!r} is this stack's under the key `{former}`."
-        yield error("rosa-name-clash", path, message, f"Add `renamedFrom: {former}`, or set another `name`.")
-    elif fixed := conflicts(wanted, live):
+    label, fixed = plan.labels[POOL_LABEL], conflicts(wanted, live)
+    former = live.labels.get(POOL_LABEL, label)
+    if fixed and former != label:
+        message = f"The pool named {plan.name!r} is this stack's under the key `{former}`, with another {fixed[0]}."
+        yield error("rosa-name-clash", path, message, "Set another `name`.")
+    elif fixed:
         yield _replacement(plan, wanted, live, fixed)
     else:
+        if former != label:
+            message = f"The nodes' label {POOL_LABEL} changes from {former} to {label}, and pods select on it."
+            yield warning("rosa-renamed", path, message, f"Update those pods, or keep it with `renamedFrom: {former}`.")
         yield from _in_place(plan, wanted, live, cluster)
 
 
 def unlisted_findings(plans: Sequence[PoolPlan], cluster: RosaCluster, stack: Stack) -> Iterator[Finding]:
     listed = {plan.name for plan in plans}
+    keys = {plan.labels[POOL_LABEL] for plan in plans}
+    arriving = {plan.machine.name: plan.key for plan in plans if plan.name not in cluster.pools}
     for name, live in cluster.pools.items():
         if name not in listed and belongs_to(live, stack):
             fate = (
@@ -45,6 +51,8 @@ def unlisted_findings(plans: Sequence[PoolPlan], cluster: RosaCluster, stack: St
                 else f"Its {live.instance_type} nodes bill until the other pools are proven and Pulumi deletes it."
             )
             fix = f"If it outlasts this update and you have no use for it, run `{delete_command(cluster.id, name)}`."
+            if (key := live.labels.get(POOL_LABEL, name)) not in keys and live.instance_type in arriving:
+                fix = f"If `{arriving[live.instance_type]}` is the same pool, give it `renamedFrom: {key}`. {fix}"
             yield warning("rosa-unlisted-pool", "pools", f"The stack no longer lists its pool {name!r}. {fate}", fix)
 
 

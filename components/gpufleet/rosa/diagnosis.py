@@ -12,7 +12,7 @@ from gpufleet.kube.api import Object
 from gpufleet.pools import PoolPlan
 from gpufleet.rosa.facts import RosaFacts
 from gpufleet.rosa.nodes import catch_up_commands, hcp_nodes, launch_errors
-from gpufleet.rosa.ownership import unclaimed
+from gpufleet.rosa.ownership import NAME_TAG, unclaimed
 from gpufleet.rosa.preflight import demand_of
 from gpufleet.rosa.settings import PoolSettings
 
@@ -55,7 +55,7 @@ def _pool(
     cluster, path = facts.cluster, f"pools.{plan.key}"
     status, ids = cluster.statuses.get(live.name), tuple(instance.id for instance in facts.instances(live.name))
     # A classic pool that was made by hand is matched by its instances' names alone, so finding none proves nothing.
-    known = facts.account.instances is not None and bool(ids or cluster.topology == "hcp" or live.tags)
+    known = facts.account.instances is not None and bool(ids or cluster.topology == "hcp" or NAME_TAG in live.tags)
     running = len(ids) if known else status.replicas if status else None
     machine_sets = [f"{cluster.infra_id}-{live.name}-{zone}" for zone in (*cluster.zones, live.zone)]
     said = " ".join((status.message if status else " ".join(launch_errors(view.machines, machine_sets))).split())
@@ -103,9 +103,8 @@ def _lack(
         return grave("no-capacity", path, f"EC2 has no {kind} to give in {live.zone or region}.{evidence}", fix)
     describe = f"`rosa describe machinepool -c {facts.cluster.id} {live.name}`"
     if _FAILED.search(said):
-        return error(
-            "pool-failed", path, f"EC2 refused to launch the pool.{evidence}", f"Correct that; see {describe}."
-        )
+        fix = f"See {describe}. If it gives no cause, such as no capacity, RunInstances in CloudTrail has EC2's words."
+        return error("pool-failed", path, f"EC2 refused to launch the pool.{evidence}", fix)
     quota = facts.account.quota(kind, live.spot)
     blind = facts.account.why_unread("instances", quota.code if quota else "")
     message = (

@@ -94,7 +94,7 @@ def _with_pools(ocm: Ocm, record: Json) -> RosaCluster:
     pools = ocm.list(pools_path(record["id"], topology))
     return RosaCluster(
         id=record["id"],
-        name=record.get("name", record["id"]),
+        name=record.get("name") or record["id"],
         topology=topology,
         region=record["region"]["id"],
         zones=tuple(record.get("nodes", {}).get("availability_zones", ())),

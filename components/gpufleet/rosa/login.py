@@ -16,6 +16,7 @@ TOKEN_URL = "https://sso.redhat.com/auth/realms/redhat-external/protocol/openid-
 LOG_IN = "Run `rosa login`, or set RHCS_CLIENT_ID and RHCS_CLIENT_SECRET to a service account's."
 _TOKEN_VARIABLES = ("ROSA_TOKEN", "OCM_TOKEN", "RHCS_TOKEN", "RHCS_REFRESH_TOKEN")
 _DEFAULT_CLIENT = "cloud-services"
+_CORRECT_URL = "Correct RHCS_URL, RHCS_TOKEN_URL or the login file."
 
 
 @dataclass(frozen=True)
@@ -107,11 +108,12 @@ def _read(path: Path) -> dict[str, Any]:
 def _secure(url: str) -> str:
     try:
         parts = urlsplit(url)
+        if "@" in parts.netloc:
+            raise login_refusal("OCM's address holds a user name or a password.", _CORRECT_URL)
         local = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "localhost", "::1")
         usable = bool(parts.hostname) and parts.port != 0 and (parts.scheme == "https" or local)
     except ValueError:
         usable = False
     if not usable:
-        fix = "Correct RHCS_URL, RHCS_TOKEN_URL or the login file."
-        raise login_refusal(f"OCM's address {url!r} is not an https URL, so no token is sent to it.", fix)
+        raise login_refusal(f"OCM's address {url!r} is not an https URL, so no token is sent to it.", _CORRECT_URL)
     return url.rstrip("/")

@@ -7,6 +7,7 @@ from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateRes
 from gpufleet.findings import error
 from gpufleet.health.waiting import Done, GateFailed, TimedOut, wait_for
 from gpufleet.kube.cluster import Locator
+from gpufleet.kube.errors import KubeError, is_blip
 
 Props = dict[str, Any]
 _TIMEOUT = 120
@@ -28,7 +29,7 @@ class NodeLabelsProvider(ResourceProvider):
 
 
 def _relabel(props: Props, labels: dict[str, str | None]) -> None:
-    from gpufleet.kube.api import KubeApi, KubeError
+    from gpufleet.kube.api import KubeApi
     from gpufleet.rosa.nodes import relabel
 
     def attempt() -> Done[None]:
@@ -36,7 +37,12 @@ def _relabel(props: Props, labels: dict[str, str | None]) -> None:
         return Done(None)
 
     try:
-        wait_for(attempt, _TIMEOUT, is_blip=lambda e: isinstance(e, KubeError) and e.status not in (401, 403))
+        wait_for(attempt, _TIMEOUT, is_blip=_may_pass)
     except (KubeError, TimedOut) as failure:
         finding = error("cluster-access", "kubernetes", str(failure), "Check `oc get nodes`, then run it again.")
         raise GateFailed(f"Could not label the running nodes of {props['pool']!r}.", [finding]) from None
+
+
+def _may_pass(failure: Exception) -> bool:
+    # A node can go between the list and the patch.
+    return is_blip(failure) or (isinstance(failure, KubeError) and failure.status == 404)

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gpufleet.findings import Finding, error
+from gpufleet.pools import DRIVER_LABEL, MIG_LABEL, SLICING_LABEL
 from gpufleet.rosa.settings import PoolSettings, conflicts, edits
 from gpufleet.stack import STACK_TAG, Stack
 
 CLAIM_LABEL = "gpufleet/claim"  # <the stack's digest>-<one create's token>
-EPHEMERAL_LABEL = "gpufleet/ephemeral"
 # Tags cannot be added later, and a classic pool's instances carry nothing else that surely names it.
 NAME_TAG = "gpufleet-pool-name"
 
@@ -59,18 +59,24 @@ def obstacle(path: str, wanted: PoolSettings, live: PoolSettings | None, stack: 
     if different := _undescribed(wanted, live):
         lines = ", ".join(f"`{key}: {json.dumps(value)}`" for key, value in different.items())
         message = f"Adopting {name!r} changes nothing, but the stack differs from it in {', '.join(different)}."
-        return error("rosa-adopt", f"{path}.adopt", message, f"Write {lines}. Edit the pool once it is adopted.")
+        sharing = _operator_labels(wanted).items() - live.labels.items()
+        without = ", without `mig`, `timeSlices` or a preinstalled driver" if sharing else ""
+        return error("rosa-adopt", f"{path}.adopt", message, f"Write {lines}{without}. Edit it once it is adopted.")
     return None
 
 
 def _undescribed(wanted: PoolSettings, live: PoolSettings) -> Mapping[str, object]:
     """What the stack would have to say to describe the pool."""
-    theirs = {key: value for key, value in live.labels.items() if not key.startswith("gpufleet/")}
-    keys = [*conflicts(wanted, live), *edits(wanted, live)]
-    if theirs.items() <= wanted.labels.items():
-        keys = [key for key in keys if key != "labels"]
-    written = live.written() | {"labels": theirs}
-    different = {key: written[key] for key in keys}
+    wanted, live = _unmarked(wanted), _unmarked(live)
+    different = {key: live.written()[key] for key in (*conflicts(wanted, live), *edits(wanted, live))}
     if "taints" in different and not any(taint.key == "nvidia.com/gpu" for taint in live.taints):
         different["gpuTaint"] = False
     return different
+
+
+def _unmarked(pool: PoolSettings) -> PoolSettings:
+    return replace(pool, labels={key: value for key, value in pool.labels.items() if not key.startswith("gpufleet/")})
+
+
+def _operator_labels(pool: PoolSettings) -> dict[str, str]:
+    return {key: value for key, value in pool.labels.items() if key in (MIG_LABEL, SLICING_LABEL, DRIVER_LABEL)}

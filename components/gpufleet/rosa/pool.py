@@ -1,19 +1,18 @@
 """RosaGpuPool: one machine pool of a ROSA cluster, classic or HCP."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import pulumi
 from pulumi.dynamic import Resource
 
-from gpufleet.pools import PoolPlan
+from gpufleet.pools import EPHEMERAL_LABEL, PoolPlan
 from gpufleet.rosa.facts import RosaFacts
 from gpufleet.rosa.node_labels_provider import NodeLabelsProvider
-from gpufleet.rosa.ownership import EPHEMERAL_LABEL, NAME_TAG
+from gpufleet.rosa.ownership import NAME_TAG
 from gpufleet.rosa.placement import settings_for
 from gpufleet.rosa.pool_provider import RosaPoolProvider
 from gpufleet.rosa.sweeper_provider import PoolSweeperProvider
-from gpufleet.stack import EPHEMERAL_TAG, POOL_TAG, STACK_TAG, Stack
+from gpufleet.stack import POOL_TAG, STACK_TAG, Stack
 
 # HCP otherwise waits for ever on a disruption budget, and an ephemeral stack runs strangers' workloads.
 _EPHEMERAL_DRAIN_MINUTES = 1
@@ -78,6 +77,7 @@ class RosaGpuPool(pulumi.ComponentResource):
 
         inputs: dict[str, object] = {
             "poolKey": plan.key,
+            "nameFrom": "name" if pool.name else "renamedFrom" if pool.renamed_from else "key",
             "stack": stack.mark,
             "adopt": pool.adopt,
             "clusterId": cluster.id,
@@ -86,8 +86,7 @@ class RosaGpuPool(pulumi.ComponentResource):
             "region": cluster.region,
             "aws": facts.aws.model_dump(by_alias=True, exclude_none=True),
         }
-        if EPHEMERAL_TAG in settings.tags:
-            settings = replace(settings, labels={**settings.labels, EPHEMERAL_LABEL: "true"})
+        if EPHEMERAL_LABEL in plan.labels:
             inputs["drainMinutes"] = _EPHEMERAL_DRAIN_MINUTES
         after = opts.depends_on if opts else None  # a component's children do not wait for what it depends on
         self.revision = MachinePool(

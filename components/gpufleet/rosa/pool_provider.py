@@ -8,7 +8,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from pulumi.dynamic import CreateResult, DiffResult, ReadResult, ResourceProvider, UpdateResult
+from pulumi.dynamic import (
+    CheckFailure,
+    CheckResult,
+    CreateResult,
+    DiffResult,
+    ReadResult,
+    ResourceProvider,
+    UpdateResult,
+)
 
 from gpufleet.findings import Refusal, error
 from gpufleet.health.waiting import GateFailed
@@ -29,6 +37,17 @@ class RosaPoolProvider(ResourceProvider):
 
     serialize_as_secret_always = False
 
+    def check(self, olds: Props, news: Props) -> CheckResult:
+        """Tidying `renamedFrom` away looks harmless, and would rename the pool in the cloud."""
+        sources = olds.get("nameFrom"), news["nameFrom"]
+        if sources != ("renamedFrom", "key") or olds["name"] == news["name"]:
+            return CheckResult(news, [])
+        reason = (
+            f"{_path(news)}: without `renamedFrom`, the pool {olds['name']!r} would be replaced by a new one. "
+            f"Write `name: {olds['name']}` to keep it, or `name: {news['name']}` to replace it."
+        )
+        return CheckResult(news, [CheckFailure("name", reason)])
+
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         if moved := [key for key in ("clusterId", "name") if olds[key] != news[key]]:
             return DiffResult(changes=True, replaces=moved, delete_before_replace=False)
@@ -45,7 +64,8 @@ class RosaPoolProvider(ResourceProvider):
         drain_minutes = int(props.get("drainMinutes", 0))
         with explained(f"Could not create the pool {wanted.name!r}."):
             live, token = pools_of(props).create(_path(props), wanted, stack, props["adopt"], drain_minutes)
-        record = {"claim": token, "revision": f"{token}-1", "byHand": props["adopt"] and made_by_hand(live)}
+        found = claim_token(live) != token
+        record = {"claim": token, "revision": f"{token}-1", "byHand": found and made_by_hand(live)}
         return CreateResult(f"{props['clusterId']}/{wanted.name}", _outputs(props, record, live))
 
     def read(self, id_: str, props: Props) -> ReadResult:

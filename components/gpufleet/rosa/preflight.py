@@ -54,6 +54,7 @@ def demand_of(key: str, wanted: PoolSettings, facts: RosaFacts) -> Demand:
         running=kept,
         asked=live.min_size if live and stays else 0,
         released=tuple(instances[kept:]),
+        exists=stays,
     )
 
 

@@ -10,8 +10,9 @@ from gpufleet.report import report
 from gpufleet.rosa.discover import discover
 from gpufleet.rosa.facts import RosaFacts
 from gpufleet.rosa.preflight import preflight
-from gpufleet.spec.rosa import AwsLogin
-from gpufleet.spec.rules.rosa import check_pool
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.spec.rosa import AwsLogin, RosaSpec
+from gpufleet.spec.rules import common, rosa
 from gpufleet.stack import Stack
 
 
@@ -20,8 +21,10 @@ def checked_facts(
 ) -> RosaFacts:
     """Logs warnings, and ends the program without a traceback if the pools cannot be built."""
     stack = stack or Stack(pulumi.get_project(), pulumi.get_stack())
+    # Unvalidated, as `discover` has the better words for a name that no cluster can have.
+    spec = FleetSpec(rosa=RosaSpec.model_construct(cluster=cluster), pools={plan.key: plan.spec for plan in plans})
     try:
-        report([finding for plan in plans for finding in check_pool(plan.key, plan.spec)])
+        report([*common.check(spec), *rosa.check(spec)])
         facts = discover(cluster, plans, aws or AwsLogin())
         report(preflight(plans, stack, facts, "check", {plan.key: plan.spec.tags for plan in plans}))
     except Refusal as refusal:

@@ -9,16 +9,19 @@ from gpufleet.rosa.facts import in_pool
 from gpufleet.rosa.lifecycle import DELETE_TIMEOUT
 from gpufleet.spec.rosa import AwsLogin
 
+_EPHEMERAL_TIMEOUT = 300  # nothing succeeds an ephemeral pool
+
 
 def wait_for_instances(props: dict[str, Any]) -> None:
     """Keeps a successor of the same name from being proven on the old nodes. The pool is gone, so it never fails."""
     name, aws = props["name"], AwsSession(AwsLogin.model_validate(props["aws"]), props["region"])
 
     def poll() -> Done[None] | Pending:
-        left = sum(in_pool(found, name, props["clusterId"], props["infraId"]) for found in read_instances(aws))
+        instances = read_instances(aws, f"kubernetes.io/cluster/{props['infraId']}")
+        left = sum(in_pool(found, name, props["clusterId"], props["infraId"]) for found in instances)
         return Pending(f"{name}: ROSA is draining its nodes, {left} left") if left else Done(None)
 
     try:
-        wait_for(poll, props.get("drainMinutes", 0) * 60 * 5 or DELETE_TIMEOUT)
+        wait_for(poll, _EPHEMERAL_TIMEOUT if "drainMinutes" in props else DELETE_TIMEOUT)
     except (AwsError, TimedOut) as failure:
         say(f"{name} is deleted, but its instances may still bill: see `oc get machines -A`. {failure}")

@@ -27,8 +27,8 @@ class AwsSimulator(Simulator):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         spec = context.spec
-        regions = [spec.hosts and spec.hosts.region, *(region_of(pool.zone or "") for pool in spec.pools.values())]
-        self.region: str = next(filter(None, regions), "us-east-1")
+        regions = [region_of(pool.zone or "") for pool in spec.pools.values()]
+        self.region = next(filter(None, [spec.hosts.region if spec.hosts else None, *regions]), "us-east-1")
         self.account = spec.aws.role_arn.split(":")[4] if spec.aws.role_arn else HOME_ACCOUNT
         self.lock = threading.RLock()
         self.calls: list[str] = []  # as IAM names them

@@ -38,13 +38,13 @@ _SYSTEM_TAGS = ("aws:", "red-hat-", "api.openshift.com/", "kubernetes.io/cluster
 
 
 def check(spec: FleetSpec) -> Iterator[Finding]:
-    yield from check_tags("tags", spec.tags)
+    yield from _tags("tags", spec.tags)
     if spec.owner and not re.fullmatch(f"{_TAG_TEXT}{{1,256}}", spec.owner):
         message = f"Got {spec.owner!r}, which ROSA refuses as a tag's value."
         yield error("rosa-tags", "owner", message, f"Use at most 256 {_TAG_HELP}.")
     ours = 5 if spec.ephemeral else 3
     for key, pool in spec.pools.items():
-        yield from check_pool(key, pool)
+        yield from _pool(key, pool)
         count = len({*spec.tags, *pool.tags, *(["owner"] if spec.owner else [])})
         if count + ours > _MOST_TAGS:
             message = f"The pool has {count} tags of yours and {ours} of gpufleet's, and ROSA allows {_MOST_TAGS}."
@@ -55,10 +55,10 @@ def name_path(key: str, pool: PoolSpec) -> str:
     return f"pools.{key}.name" if pool.name else f"pools.{key}"
 
 
-def check_pool(key: str, pool: PoolSpec) -> Iterator[Finding]:
+def _pool(key: str, pool: PoolSpec) -> Iterator[Finding]:
     path, written = f"pools.{key}", pool.model_dump(by_alias=True, exclude_defaults=True)
     yield from _name(name_path(key, pool), pool.name or pool.renamed_from or key)
-    yield from check_tags(f"{path}.tags", pool.tags)
+    yield from _tags(f"{path}.tags", pool.tags)
     for name, (message, fix) in _IMPOSSIBLE.items():
         if name in written:
             yield error("rosa-unsupported", f"{path}.{name}", message, fix)
@@ -76,7 +76,7 @@ def check_pool(key: str, pool: PoolSpec) -> Iterator[Finding]:
         yield error("rosa-unsupported", f"{path}.spot", f"EC2 has no spot market for {pool.type}.", "Remove `spot`.")
 
 
-def check_tags(path: str, tags: Mapping[str, str]) -> Iterator[Finding]:
+def _tags(path: str, tags: Mapping[str, str]) -> Iterator[Finding]:
     for key, value in tags.items():
         if key.lower().startswith(_SYSTEM_TAGS) or key == "Name":
             yield error("rosa-tags", f"{path}.{key}", f"The tag {key!r} is AWS's or ROSA's own.", "Choose another key.")
