@@ -27,7 +27,9 @@ def unmanaged_pools(nodes: Sequence[Object]) -> list[tuple[WantedPool, list[Obje
         if _has_gpus(node) and not is_leaving(node):
             labels = labels_of(node)
             kind = labels.get(TYPE_LABEL, "")
-            groups[next((labels[label] for label in _POOL_LABELS if label in labels), kind or "nodes"), kind].append(node)
+            groups[next((labels[label] for label in _POOL_LABELS if label in labels), kind or "nodes"), kind].append(
+                node
+            )
     found = []
     for (name, kind), members in sorted(groups.items()):
         machine = find_machine_type(kind)

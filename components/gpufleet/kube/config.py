@@ -13,6 +13,7 @@ from gpufleet.kube.errors import KubeconfigError
 
 Entry = dict[str, Any]
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_SHAPES = {"exec": dict, "auth-provider": dict, "as-user-extra": dict, "as-groups": list, "extensions": list}
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,8 @@ def _merge(merged: Kubeconfig, source: str | Path) -> None:
     for kind, known in (("context", merged.contexts), ("cluster", merged.clusters), ("user", merged.users)):
         for item in document.get(f"{kind}s") or []:
             entry = {key: value for key, value in (item.get(kind) or {}).items() if value not in (None, "")}
+            if not all(isinstance(entry[key], shape) for key, shape in _SHAPES.items() if key in entry):
+                raise TypeError(kind)
             known.setdefault(str(item["name"]), _anchored(entry, source.parent) if isinstance(source, Path) else entry)
 
 
