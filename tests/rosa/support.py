@@ -5,6 +5,7 @@ import json
 import pulumi
 
 from gpufleet.findings import errors
+from gpufleet.health.waiting import Done, Pending, wait_for
 from gpufleet.rosa.pool_provider import RosaPoolProvider
 from gpufleet.rosa.target import TARGET
 from gpufleet.spec.parse import parse
@@ -112,3 +113,10 @@ def credentials(context):
     sso, issued = context.simulator(OcmSimulator).sso, context.simulator(AwsSimulator).identity.issued.values()
     aws = [secret for keys in issued for secret in (keys.secret, keys.token) if secret]
     return [*sso.access_tokens, *sso.refresh_tokens, sso.service_account[1], *aws]
+
+
+def until(condition):
+    def poll():
+        return Done(found) if (found := condition()) else Pending()
+
+    return wait_for(poll, 120)

@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from werkzeug.wrappers import Response
@@ -60,7 +62,8 @@ class AwsSimulator(Simulator):
         if "_backend" in vars(self):
             from moto.core.base_backend import BackendDict
 
-            BackendDict.reset()  # moto's accounts belong to the process
+            with _no_stock_images():
+                BackendDict.reset()  # moto's accounts belong to the process
 
     @property
     def ec2(self) -> Any:
@@ -104,7 +107,8 @@ class AwsSimulator(Simulator):
     def _backend(self) -> Any:
         from moto.ec2.models import ec2_backends
 
-        return ec2_backends[self.account][self.region]
+        with _no_stock_images():
+            return ec2_backends[self.account][self.region]
 
     @cached_property
     def _compute(self) -> Compute:
@@ -137,6 +141,11 @@ class AwsSimulator(Simulator):
             return call.answer(fault)
         _ = self.ec2
         return call.leave_to_moto()
+
+
+def _no_stock_images() -> AbstractContextManager[object]:
+    """moto would spend most of its start on 1,400 AMIs that nothing here asks for."""
+    return patch("moto.ec2.models.amis.AmiBackend._load_amis")
 
 
 SIMULATOR = AwsSimulator

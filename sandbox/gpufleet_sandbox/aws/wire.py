@@ -1,6 +1,7 @@
 """One AWS call, read and answered by moto's own parsers and serializers."""
 
 import re
+import warnings
 from importlib import import_module
 from typing import Any
 from wsgiref.types import WSGIEnvironment
@@ -36,7 +37,10 @@ class Call:
 
     def answer(self, result: dict[str, Any] | AwsFault) -> Response:
         shaped = ServiceException(result.code, result.message) if isinstance(result, AwsFault) else result
-        return _response(*self._codec.serialized(ActionResult(shaped)))
+        with warnings.catch_warnings():
+            # Errors that every service shares, such as AccessDenied, are in no service's model.
+            warnings.filterwarnings("ignore", ".*does not match an error shape")
+            return _response(*self._codec.serialized(ActionResult(shaped)))
 
     def leave_to_moto(self) -> Response:
         dispatch = next(iter(import_module(f"moto.{self._name.replace('-', '')}.urls").url_paths.values()))
