@@ -63,7 +63,7 @@ def with_hardware(rows: Rows, types: list[dict[str, Any]]) -> Rows:
     """A type is never removed, because a stack may still use it."""
     rows = dict(rows)
     for described in types:
-        gpu = next(iter(described.get("GpuInfo", {}).get("Gpus", ())), {})
+        gpu = described.get("GpuInfo", {}).get("Gpus", [{}])[0]
         if gpu.get("Manufacturer") != "NVIDIA":
             continue
         name, efa = described["InstanceType"], described["NetworkInfo"].get("EfaInfo", {})

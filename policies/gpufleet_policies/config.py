@@ -92,7 +92,7 @@ class PolicyConfig:
 
     def section(self, kind: type[AnySection]) -> AnySection:
         found = self.sections.get(kind)
-        return found if isinstance(found, kind) else kind.model_construct()
+        return found if isinstance(found, kind) else kind()
 
 
 def read_section(name: str, kind: type[Section], written: Mapping[str, Any]) -> Section:

@@ -117,7 +117,8 @@ def cost_of(spec: FleetSpec, prices: Prices) -> Cost:
 
 
 def span_json(name: str, span: Span | None) -> dict[str, float | None]:
-    return {name: span and span.least, f"max{name[0].upper()}{name[1:]}": span and span.most}
+    least, most = (span.least, span.most) if span else (None, None)
+    return {name: least, f"max{name[0].upper()}{name[1:]}": most}
 
 
 def figures_json(gpus: Span | None, usd_per_hour: Span | None) -> dict[str, float | None]:

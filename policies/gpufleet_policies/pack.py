@@ -32,7 +32,7 @@ def policies() -> list[Any]:
     return [(_EachAndWhole if name in on_each else _Whole)(name, session) for name in POLICIES]
 
 
-class _Whole(crossguard.StackValidationPolicy):  # type: ignore[misc]
+class _Whole(crossguard.StackValidationPolicy):
     def __init__(self, name: str, session: "_Session") -> None:
         policy = POLICIES[name]
         schema = crossguard.PolicyConfigSchema(options_schema(policy.options)) if policy.options.model_fields else None
@@ -46,7 +46,7 @@ class _Whole(crossguard.StackValidationPolicy):  # type: ignore[misc]
             report_violation(text, (finding.urn or None) if isinstance(finding, Verdict) else None)
 
 
-class _EachAndWhole(_Whole, crossguard.ResourceValidationPolicy):  # type: ignore[misc]
+class _EachAndWhole(_Whole, crossguard.ResourceValidationPolicy):
     """The SDK picks policies for each stage by their class, so one that is both runs in both."""
 
     def has_validation(self) -> bool:

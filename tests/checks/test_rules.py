@@ -1,3 +1,4 @@
+# ruff: noqa: E501 - the table below keeps each case on one line
 import gzip
 from email.mime.multipart import MIMEMultipart
 from email.mime.text import MIMEText
