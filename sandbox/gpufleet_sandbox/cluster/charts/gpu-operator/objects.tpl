@@ -1,0 +1,36 @@
+{{- $driver := .Values.driver }}
+{{- $config := .Values.devicePlugin.config }}
+apiVersion: nvidia.com/v1
+kind: ClusterPolicy
+metadata: {name: cluster-policy}
+spec:
+  operator: {}
+  driver: {{ omit $driver "nvidiaDriverCRD" | merge (dict "useNvidiaDriverCRD" $driver.nvidiaDriverCRD.enabled) | toJson }}
+  devicePlugin: {{ set (omit .Values.devicePlugin "config") "config" (pick $config "name" "default") | toJson }}
+  {{- range splitList " " "daemonsets toolkit dcgm dcgmExporter gfd nodeStatusExporter validator cdi psa mig migManager" }}
+  {{ . }}: {{ get $.Values . | toJson }}
+  {{- end }}
+{{- if and $driver.enabled $driver.nvidiaDriverCRD.enabled $driver.nvidiaDriverCRD.deployDefaultCR }}
+---
+apiVersion: nvidia.com/v1alpha1
+kind: NVIDIADriver
+metadata: {name: default}
+spec:
+  default: true
+  tolerations: {{ toJson .Values.daemonsets.tolerations }}
+  {{- pick $driver "repository" "image" "version" "kernelModuleType" "upgradePolicy" | toYaml | nindent 2 }}
+{{- end }}
+{{- if $config.create }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ required "devicePlugin.config.create needs a name" $config.name }}}
+data: {{ required "devicePlugin.config.create needs data" $config.data | toJson }}
+{{- end }}
+{{- $image := printf "%s/gpu-operator:%s" .Values.operator.repository .Chart.AppVersion }}
+{{- $common := dict "root" . "image" $image "settings" .Values.operator }}
+{{- include "controller" (merge (dict "name" "gpu-operator" "program" "gpu-operator") $common) }}
+{{- include "hook" (merge (dict "name" "gpu-operator-cleanup" "program" "cleanup" "when" "pre-delete") $common) }}
+{{- if .Values.operator.upgradeCRD }}
+{{- include "hook" (merge (dict "name" "gpu-operator-upgrade-crd" "program" "upgrade-crd" "when" "pre-upgrade") $common) }}
+{{- end }}

@@ -1,0 +1,2 @@
+nfd: {enabled: true, deployNodeFeatureRules: true}
+operator: {repository: nvcr.io/nvidia/cloud-native}

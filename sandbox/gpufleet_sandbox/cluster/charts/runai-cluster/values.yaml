@@ -1,0 +1,2 @@
+controlPlane: {secretKeys: {clientSecret: clientSecret}}
+cluster: {}
