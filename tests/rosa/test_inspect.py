@@ -54,3 +54,19 @@ def test_with_no_word_from_ec2_the_cause_is_unchecked(cloud):
     rosa.change_world(CLASSIC | {"faults": ["no-capacity"], "ec2": {"denied": "ec2:*"}})
     [found] = rosa.inspect()
     assert found.running is None and "not authorized" in found.causes[0].message
+
+
+def test_on_hcp_the_quota_alone_tells_why_an_autoscaler_is_stuck(cloud):
+    rosa = cloud(fleet({"gpu": pool(size={"min": 1, "max": 3})}))
+    rosa.create()
+    rosa.change_world({"faults": ["no-capacity"]})
+    rosa.ocm.pools.find("gpu").autoscaled_to = 3
+    for world, cause in (
+        ({"ec2": {"quotas": {G: 4}}}, "quota-exhausted"),
+        ({"faults": ["no-capacity"]}, "no-capacity"),
+        ({"faults": ["no-capacity"], "ec2": {"denied": "servicequotas:*"}}, "pool-failed"),
+    ):
+        rosa.change_world(world)
+        rosa.ocm.pools.reconcile()
+        [found] = rosa.inspect()
+        assert causes(found) == [(cause, "warning")] and not found.hopeless

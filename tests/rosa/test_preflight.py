@@ -26,6 +26,7 @@ ROSA_VPC = {"rosa": {"topology": "classic", "ownVpc": False}}
         ({"zone": "AD-1"}, "zone", "us-east-1a"),
         ({"subnet": "private-a"}, "subnet", "subnet-0123"),
         ({"tags": {"aws:team": "ml"}}, "tags.aws:team", "another key"),
+        ({"tags": {"team": ""}}, "tags.team", "1 to 256"),
         ({"tags": {"team": "a;b"}}, "tags.team", "letters, digits"),
         ({"tags": {f"t{n}": "x" for n in range(23)}}, "tags", "Remove 1."),
     ],

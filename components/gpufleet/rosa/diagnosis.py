@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpufleet.aws.preflight import increase_command
-from gpufleet.aws.quota import Shortfall, shortfalls
+from gpufleet.aws.quota import Demand, Shortfall, shortfalls
 from gpufleet.findings import Finding, error, unchecked, warning
 from gpufleet.health.cloud import CloudPool
 from gpufleet.kube.api import Object
@@ -20,7 +20,8 @@ _QUOTA = re.compile(r"VcpuLimitExceeded|MaxSpotInstanceCountExceeded|vCPU limit|
 _CAPACITY = re.compile(
     r"InsufficientInstanceCapacity|ReservationCapacityExceeded|SpotMaxPriceTooLow|do not have sufficient \S+ capacity"
 )
-_FAILED = re.compile(r"InstanceProvisionFailed|InvalidConfiguration|error (launching|creating)")
+_UNEXPLAINED = re.compile(r"InstanceProvisionFailed")  # all that HCP says, whatever EC2's reason
+_FAILED = re.compile(r"InvalidConfiguration|error (launching|creating)")
 _MOST_COMMANDS = 6
 
 
@@ -33,7 +34,7 @@ class ClusterView:
 
 def diagnose(plans: Sequence[PoolPlan], facts: RosaFacts, view: ClusterView) -> list[CloudPool]:
     pools = facts.cluster.pools
-    demands = [demand_of(plan.key, pools[plan.name], facts) for plan in plans if plan.name in pools]
+    demands = [_next_launches(plan.key, pools[plan.name], facts) for plan in plans if plan.name in pools]
     short = {
         demand.path: shortfall
         for shortfall in shortfalls(demands, facts.account)
@@ -49,6 +50,14 @@ def diagnose(plans: Sequence[PoolPlan], facts: RosaFacts, view: ClusterView) -> 
     ]
 
 
+def _next_launches(key: str, live: PoolSettings, facts: RosaFacts) -> Demand:
+    """An autoscaled pool whose launch has failed wants one more than it has, whatever its least size."""
+    demand, status = demand_of(key, live, facts), facts.cluster.statuses.get(live.name)
+    if status and _UNEXPLAINED.search(status.message):
+        return replace(demand, min=min(max(demand.min, demand.running + 1), demand.max))
+    return demand
+
+
 def _pool(
     plan: PoolPlan, live: PoolSettings, facts: RosaFacts, view: ClusterView, short: Shortfall | None
 ) -> CloudPool:
@@ -62,8 +71,8 @@ def _pool(
     causes = list(_stale(path, live, facts, view)) if cluster.topology == "hcp" else []
     short = short if known else None
     # An autoscaled pool can be above its least size and still be failing to grow.
-    failing = bool(_QUOTA.search(said) or _CAPACITY.search(said)) and (live.max_size > (running or 0))
-    if failing or (running or 0) < live.min_size:
+    refused = any(sign.search(said) for sign in (_QUOTA, _CAPACITY, _UNEXPLAINED))
+    if (running or 0) < (live.max_size if refused else live.min_size):
         causes.insert(0, _lack(path, live, running, said, short, facts))
     needed = (plan.spec.verify and plan.spec.verify.min_ready) or live.min_size
     request = short and facts.account.requests.get(short.quota.code)
@@ -93,20 +102,24 @@ def _lack(
         )
         fix = f"Run `{increase_command(code, region, sums.total)}`, or lower `size`. Another zone will not help."
         return grave("quota-exhausted", f"{path}.size", message, fix)
+    quota = facts.account.quota(kind, live.spot)
     if _QUOTA.search(said):
-        quota = facts.account.quota(kind, live.spot)
         fix = f"Raise {quota.code if quota else 'it'} in Service Quotas, in {region}. If it has room now, ROSA retries."
         return grave("quota-exhausted", f"{path}.size", f"EC2 refused a {kind} for lack of vCPU quota.{evidence}", fix)
+    other = "`spot: false`, a higher `maxPrice`" if live.spot else "a `reservation`"
+    elsewhere = (
+        f"ROSA keeps trying, and more quota will not help. Wait, or try another `zone`, {other} or another type."
+    )
     if _CAPACITY.search(said):
-        other = "`spot: false`, a higher `maxPrice`" if live.spot else "a `reservation`"
-        fix = f"ROSA keeps trying, and more quota will not help. Wait, or try another `zone`, {other} or another type."
-        return grave("no-capacity", path, f"EC2 has no {kind} to give in {live.zone or region}.{evidence}", fix)
+        return grave("no-capacity", path, f"EC2 has no {kind} to give in {live.zone or region}.{evidence}", elsewhere)
     describe = f"`rosa describe machinepool -c {facts.cluster.id} {live.name}`"
-    if _FAILED.search(said):
-        fix = f"See {describe}. If it gives no cause, such as no capacity, RunInstances in CloudTrail has EC2's words."
-        return error("pool-failed", path, f"EC2 refused to launch the pool.{evidence}", fix)
-    quota = facts.account.quota(kind, live.spot)
     blind = facts.account.why_unread("instances", quota.code if quota else "")
+    if _UNEXPLAINED.search(said) and not blind:
+        message = f"EC2 refused a {kind} that the quota has room for, most likely for lack of capacity.{evidence}"
+        return grave("no-capacity", path, message, f"{elsewhere} RunInstances in CloudTrail has EC2's own words.")
+    if _UNEXPLAINED.search(said) or _FAILED.search(said):
+        fix = f"See {describe}, and RunInstances in CloudTrail for EC2's own words."
+        return grave("pool-failed", path, f"EC2 refused to launch the pool.{evidence}", fix)
     message = (
         f"{'An unknown number' if running is None else running} of {live.min_size} instances run, and nothing says why."
         f" {f'The quota was not read: {blind}' if blind else 'The quota has room, so EC2 may lack capacity.'}{evidence}"

@@ -68,8 +68,9 @@ class Pools:
         ready = pool.target if pool.cpu_workers else ready
         status: Json = {"kind": "NodePoolStatus", "current_replicas": ready}
         if ready < pool.target:
-            cause = f": InstanceProvisionFailed: {pool.refusal}" if pool.refusal else ""
-            status["message"] = f"WaitingForAvailableMachines{cause}"
+            # OCM passes on the machines' reason codes, and none of EC2's words.
+            reason = "InstanceProvisionFailed" if pool.refusal else "NodeProvisioning"
+            status["message"] = f"WaitingForAvailableMachines: {reason}"
         return {**shown, "status": status}
 
     def create(self, body: Json, by_hand: bool = False) -> Pool:
