@@ -3,10 +3,12 @@ from dataclasses import replace
 import pytest
 
 from gpufleet.findings import Refusal
+from gpufleet.kube.access import connect
 from gpufleet.kube.api import NODE, KubeApi, KubeError
 from gpufleet.kube.cluster import Cluster, Locator
 from gpufleet.kube.login import check_access, explain_failure, locate, provider_kubeconfig
 from gpufleet.spec.fleet import KubernetesLogin
+from tests.support.planning import plan_program
 
 OURS, THEIRS = "https://api.research.example:443", "https://api.production.example:443"
 PRIVATE = "https://10.0.0.3:6443"
@@ -92,17 +94,23 @@ def test_a_route_that_cannot_work_is_refused(kubeconfig, cluster, login, path):
 
 
 def test_the_provider_stores_no_token_and_gets_the_one_of_the_moment(kubeconfig, server):
-    kubeconfig("first", a=(server.entry, TOKEN))
-    assert provider_kubeconfig(Locator("a")) is None
-    kubeconfig("second", b=(THEIRS, TOKEN))
+    kubeconfig(a=({**server.entry, "server": "https://localhost:1"}, TOKEN), b=(THEIRS, TOKEN))
 
-    stored = provider_kubeconfig(Locator("a"))
-    kubeconfig("first", a=(server.entry, {"token": "renewed"}))
+    stored = provider_kubeconfig(Locator("a", server=server.url))
+    kubeconfig(a=(server.entry, {"token": "renewed"}))
     KubeApi(Locator(kubeconfig=stored)).list(NODE)
 
     assert "hunter2" not in stored
     assert THEIRS not in stored
     assert server.tokens == ["renewed"]
+
+
+def test_the_provider_stores_no_path_of_this_machine(kubeconfig):
+    kubeconfig(a=(OURS, TOKEN))
+
+    [provider] = plan_program(lambda: connect("cluster", ROSA, Locator("a")))
+
+    assert (provider.get("context"), provider.get("kubeconfig"), provider.get("clusterIdentifier")) == ("a", "", "abc")
 
 
 def test_access_names_what_is_denied_and_asks_only_for_what_the_stack_needs(kubeconfig, server):

@@ -36,7 +36,8 @@ def connect(
         name,
         cluster_identifier=cluster.id,
         context=route.context,
-        kubeconfig=None if for_provider is None else pulumi.Output.secret(for_provider),
+        # Given None, the SDK would put this machine's $KUBECONFIG in the state. Empty means to look it up on each run.
+        kubeconfig="" if for_provider is None else pulumi.Output.secret(for_provider),
         opts=opts,
     )
     inputs: dict[str, Any] = route.as_inputs()

@@ -73,12 +73,12 @@ def unborn(login: KubernetesLogin) -> Locator:
 def provider_kubeconfig(locator: Locator) -> str | None:
     """What the Kubernetes provider needs in order to take the locator's route. None where a context's name will do.
 
-    The provider has no setting for a server or a proxy, and takes a KUBECONFIG of several files for one file's name.
+    The provider has no setting for a server or a proxy.
     """
     rerouted = locator.server or locator.proxy_url
     if locator.kubeconfig:
         return resolve(locator).as_kubeconfig() if rerouted else locator.kubeconfig
-    if locator.context is None or not (rerouted or len(listed_kubeconfigs()) > 1):
+    if locator.context is None or not rerouted:
         return None
     connection = resolve(locator)
     if inline_token(connection.user):
