@@ -24,6 +24,9 @@ _CLIENTS = {
     "identity": "oci.identity:IdentityClient",
     "limits": "oci.limits:LimitsClient",
     "objects": "oci.object_storage:ObjectStorageClient",
+    "files": "oci.file_storage:FileStorageClient",
+    "lustre": "oci.lustre_file_storage:LustreFileStorageClient",
+    "volumes": "oci.core:BlockstorageClient",
     "work": "oci.work_requests:WorkRequestClient",
 }
 

@@ -1,6 +1,6 @@
 """Finds a stack's resources by its tag, for those that a killed update never recorded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from gpufleet.oci.deployed import GONE
 from gpufleet.oci.session import OciSession, required
@@ -29,18 +29,20 @@ _LISTS = {
 }
 
 
-def tagged_ids(session: OciSession, compartments: Iterable[str], mark: str, token: str) -> list[str] | None:
-    """None for a type that cannot be listed. Raises `Refusal` when OCI will not answer."""
+def tagged_ids(
+    session: OciSession, compartments: Iterable[str], mark: str, token: str
+) -> dict[str, Mapping[str, str]] | None:
+    """By id, the tags, with the name under "". None for a type that cannot be listed. May raise `Refusal`."""
     kind = token.rpartition(":")[2]
     if kind == "NetworkSecurityGroupSecurityRule":
-        return []  # it goes with its group
+        return {}  # it goes with its group
     if not token.startswith("oci:") or kind not in _LISTS:
         return None
     with required("", f"the {kind} resources of {mark}", "inspect all-resources"):
-        return [
-            found["id"]
+        return {
+            found["id"]: {**found["freeformTags"], "": found.get("displayName") or found.get("name", "")}
             for compartment in ([session.tenancy] if kind == "DynamicGroup" else dict.fromkeys(compartments))
             for found in session.list(*_LISTS[kind], compartment_id=compartment)
             if (found.get("freeformTags") or {}).get(STACK_TAG) == mark
             and found.get("lifecycleState") not in (*GONE, "DETACHING", "DETACHED")
-        ]
+        }

@@ -1,5 +1,6 @@
 """OKE as a target."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from gpufleet.findings import Finding
@@ -74,7 +75,7 @@ class Oke:
         oke = oke_of(spec)
         return Inventory(OciSession(spec.oci, oke.region), oke.compartment, oke.cluster).tagged()
 
-    def tagged_ids(self, spec: FleetSpec, stack: Stack, token: str) -> list[str] | None:
+    def tagged_ids(self, spec: FleetSpec, stack: Stack, token: str) -> dict[str, Mapping[str, str]] | None:
         oke = oke_of(spec)
         session, compartments = OciSession(spec.oci, oke.region), [oke.compartment]
         if token.endswith(":Policy") and (cluster := find_cluster(session, oke, stack)):

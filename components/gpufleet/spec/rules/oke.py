@@ -28,13 +28,13 @@ def check(spec: FleetSpec) -> Iterator[Finding]:
     if spec.quota == "request":
         message = "OCI has no request that gpufleet can file for you."
         yield error("unused-key", "quota", message, "Write `check`: a refusal then says what to ask for.")
-    yield from _tags("tags", spec.tags)
+    yield from check_tags("tags", spec.tags)
     if len(spec.owner or "") > 256:
         yield error("oci-tags", "owner", "A tag's value on OCI holds at most 256 characters.", "Shorten it.")
     ours = 2 + bool(spec.owner) + 2 * bool(spec.ephemeral)
     for key, pool in spec.pools.items():
         path = f"pools.{key}"
-        yield from _tags(f"{path}.tags", pool.tags)
+        yield from check_tags(f"{path}.tags", pool.tags)
         if (count := len({**spec.tags, **pool.tags})) + ours > MAX_TAGS:
             message = f"The pool has {count} tags of yours and {ours} of ours, and OCI allows {MAX_TAGS}."
             yield error("oci-tags", f"{path}.tags", message, f"Keep at most {MAX_TAGS - ours}, the stack's included.")
@@ -53,7 +53,7 @@ def check_pool(path: str, pool: PoolSpec, machine: MachineType, driver: str | No
     """What holds with or without a stack. `driver` is the pool's own, or else the stack's."""
     yield from _shape(path, pool, machine)
     yield from _route(path, pool, machine)
-    yield from _ids(path, pool)
+    yield from check_ids(path, pool)
     yield from check_node(path, pool, driver)
     if pool.kubernetes_version and not re.fullmatch(KUBERNETES_VERSION, pool.kubernetes_version):
         message = f"Got {pool.kubernetes_version!r}, and Oracle packages its nodes by patch release."
@@ -108,7 +108,7 @@ def _new_cluster(spec: FleetSpec, oke: OkeSpec, new: NewCluster) -> Iterator[Fin
                 yield error("oke-network", "oke.create.cidr", message, "Choose other addresses for the VCN.")
 
 
-def _tags(path: str, tags: Mapping[str, str]) -> Iterator[Finding]:
+def check_tags(path: str, tags: Mapping[str, str]) -> Iterator[Finding]:
     for key, value in tags.items():
         if not re.fullmatch(r"[!-\-/-~]{0,100}", key) or len(value) > 256:
             fix = "Use a key of at most 100 ASCII characters with no period or space, and a value of at most 256."
@@ -156,7 +156,7 @@ def _route(path: str, pool: PoolSpec, machine: MachineType) -> Iterator[Finding]
         yield error("oke-autoscaling", f"{path}.size", "OKE's autoscaler add-on scales only managed pools.", fix)
 
 
-def _ids(path: str, pool: PoolSpec) -> Iterator[Finding]:
+def check_ids(path: str, pool: PoolSpec) -> Iterator[Finding]:
     given = [
         ("subnet", "subnet", pool.subnet),
         ("image", "image", pool.image),

@@ -18,7 +18,7 @@ def check_node(path: str, pool: PoolSpec, driver: str | None) -> Iterator[Findin
     if pool.os:
         yield from check_os(pool.os, f"{path}.os", f"Got {pool.os!r}")
     yield from _driver(path, pool, driver)
-    yield from _cloud_init(f"{path}.cloudInit", pool.cloud_init)
+    yield from check_cloud_init(f"{path}.cloudInit", pool.cloud_init)
     if pool.disk_gb and pool.disk_gb not in DISK_GB:
         fix = f"Write {DISK_GB[0]} to {DISK_GB[-1]}."
         yield error("disk-size", f"{path}.diskGb", f"OCI has no boot volume of {pool.disk_gb} GB.", fix)
@@ -65,7 +65,7 @@ def _driver(path: str, pool: PoolSpec, driver: str | None) -> Iterator[Finding]:
         yield warning("rdma-unconfirmed", f"{path}.network", message, fix)
 
 
-def _cloud_init(path: str, text: str | None) -> Iterator[Finding]:
+def check_cloud_init(path: str, text: str | None) -> Iterator[Finding]:
     if text is None or text.lstrip().startswith("#!"):
         return
     if text.split()[:1] != ["#cloud-config"]:
