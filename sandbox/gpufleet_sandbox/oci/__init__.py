@@ -1,0 +1,1 @@
+"""Simulated OCI: Compute, networks, IAM, limits and OKE."""

@@ -1,0 +1,51 @@
+"""What the tenancy's policies allow."""
+
+import re
+
+from gpufleet_sandbox.oci.tenancy import TENANCY, Object, Tenancy
+
+# With `joinPolicy: existing`, an administrator has written these.
+_ADMINISTRATORS = (
+    "Allow dynamic-group everything to {CLUSTER_JOIN} in tenancy",
+    "Allow any-user to {COMPUTE_CLUSTER_LAUNCH_INSTANCE} in tenancy where request.principal.type = 'nodepool'",
+)
+STATEMENT = re.compile(
+    r"allow (?:(?P<kind>group|dynamic-group|service) (?P<who>id \S+|\S+)|any-user|any-group) "
+    r"to (?P<right>\{[A-Z_, ]+\}|(?:inspect|read|use|manage) [\w-]+) "
+    r"in (?:tenancy|compartment id (?P<compartment>\S+))(?: where (?P<condition>.+))?",
+    re.IGNORECASE,
+)
+
+
+def policies(tenancy: Tenancy) -> list[Object]:
+    oke, found = tenancy.context.spec.oke, tenancy.all("policy")
+    if oke and oke.join_policy == "existing":
+        written = {"compartmentId": TENANCY, "lifecycleState": "ACTIVE"}
+        found += [
+            {"id": f"ocid1.policy.oc1..existing{index}", "name": f"oke-{index}", "statements": [statement], **written}
+            for index, statement in enumerate(_ADMINISTRATORS)
+        ]
+    deleted = tenancy.context.has_fault("no-join-policy")
+    return [policy for policy in found if not (deleted and "CLUSTER_JOIN" in str(policy["statements"]))]
+
+
+def may_join(tenancy: Tenancy, instance_compartment: str, cluster: Object) -> bool:
+    matching = [group for group in tenancy.all("dynamicgroup") if f"'{instance_compartment}'" in group["matchingRule"]]
+    groups = {"everything", *(group["name"] for group in matching), *(f"id {group['id']}" for group in matching)}
+    return any(
+        grant["who"] in groups and (not grant["condition"] or f"'{cluster['id']}'" in grant["condition"])
+        for grant in _grants(tenancy, "CLUSTER_JOIN", cluster["compartmentId"])
+    )
+
+
+def node_pools_may_use_compute_clusters(tenancy: Tenancy, compartment: str) -> bool:
+    return any(grant["who"] is None for grant in _grants(tenancy, "COMPUTE_CLUSTER_LAUNCH_INSTANCE", compartment))
+
+
+def _grants(tenancy: Tenancy, permission: str, compartment: str) -> list[re.Match[str]]:
+    parsed = (STATEMENT.fullmatch(statement) for policy in policies(tenancy) for statement in policy["statements"])
+    return [
+        grant
+        for grant in parsed
+        if grant and permission in grant["right"] and grant["compartment"] in (None, compartment)
+    ]

@@ -1,0 +1,83 @@
+"""OCI, for the real `oci` SDK and for the stand-in of the pulumi-oci plugin."""
+
+import os
+from collections.abc import Mapping
+
+from gpufleet_sandbox.oci import login, routes
+from gpufleet_sandbox.oci.api import Api
+from gpufleet_sandbox.oci.clusters import Clusters
+from gpufleet_sandbox.oci.compute import Compute
+from gpufleet_sandbox.oci.compute_handlers import compute_handlers
+from gpufleet_sandbox.oci.groups import Groups
+from gpufleet_sandbox.oci.iam_handlers import iam_handlers
+from gpufleet_sandbox.oci.joining import Joining
+from gpufleet_sandbox.oci.network_handlers import network_handlers
+from gpufleet_sandbox.oci.node_pools import NodePools
+from gpufleet_sandbox.oci.oke_handlers import oke_handlers
+from gpufleet_sandbox.oci.tenancy import Tenancy
+from gpufleet_sandbox.plugins.handler import Handlers
+from gpufleet_sandbox.simulation import Context, Simulator
+
+_RETRY_SECONDS = 0.5
+
+
+class OciSimulator(Simulator):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.tenancy = Tenancy(context)
+        self.api = Api(self.tenancy)
+        self.compute = Compute(self.tenancy)
+        self.groups = Groups(self.compute)
+        self.clusters = Clusters(self.tenancy)
+        self.node_pools = NodePools(self.compute, self.clusters)
+        self._joining = Joining(self.compute, self.clusters)
+        self._variables: dict[str, str] = {}
+
+    def start(self) -> None:
+        context, tenancy = self.context, self.tenancy
+        routes.add_plain(self.api, tenancy)
+        routes.add_identity(self.api, tenancy)
+        routes.add_images(self.api, tenancy)
+        routes.add_supply(self.api, self.compute)
+        routes.add_groups(self.api, self.compute, self.groups)
+        routes.add_network(self.api, tenancy, self._joining)
+        directory = context.directory / "oci"
+        (directory / "bin").mkdir(parents=True)
+        self._variables["OCI_CONFIG_FILE"] = str(login.write_config(directory, context.spec.oci, tenancy.region))
+        if context.spec.oke:
+            routes.add_oke(self.api, tenancy, self.clusters, self.node_pools)
+            self.compute.on_boot = self._joining.boot
+            login.write_command(directory / "bin", context.cluster_api.token)
+            self._variables["PATH"] = os.pathsep.join([str(directory / "bin"), os.environ["PATH"]])
+            if tenancy.world.oracle_linux_pool and (cluster := self.clusters.current()):
+                self.node_pools.add_oracle_linux_pool(tenancy.world.oracle_linux_pool, cluster)
+        self._variables["OCI_CLI_ENDPOINT"] = context.serve(self.api)
+        context.every(_RETRY_SECONDS, self.retry)
+
+    def retry(self) -> None:
+        """What OCI and its nodes do unasked."""
+        with self.tenancy.lock:
+            self.groups.retry()
+            self.node_pools.retry()
+            self._joining.retry()
+
+    def environment(self) -> Mapping[str, str]:
+        return self._variables
+
+    def handlers(self) -> Handlers:
+        return {
+            **compute_handlers(self.tenancy, self.groups),
+            **network_handlers(self.tenancy),
+            **iam_handlers(self.tenancy),
+            **oke_handlers(self.tenancy, self.clusters, self.node_pools),
+        }
+
+    def leftovers(self) -> list[str]:
+        with self.tenancy.lock:
+            return self.tenancy.leftovers()
+
+    def stop(self) -> None:
+        self.clusters.close()
+
+
+SIMULATOR = OciSimulator
