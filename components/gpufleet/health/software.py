@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from gpufleet.catalog.rdma import NCCL_TESTS_IMAGE
+
 if TYPE_CHECKING:
     import pulumi
 
@@ -13,6 +15,7 @@ class Software:
     # Resolves once the operators and their custom resources are applied. When it changes, every pool is proven again.
     revision: "pulumi.Input[str]"
     vector_add_image: str
+    fabric_image: str = NCCL_TESTS_IMAGE
     # By pool key: a full version or `preinstalled`. Leave a pool out when its driver is not ours to choose.
     drivers: Mapping[str, str] = field(default_factory=dict)
     # Whether the operator moves running nodes to a new driver by itself, so that the proof should wait for it.

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from gpufleet.catalog.rdma import NCCL_TESTS_IMAGE, rdma_shape
+from gpufleet.catalog.rdma import rdma_shape
 from gpufleet.health.software import Software
 from gpufleet.pools import PoolPlan
 from gpufleet.spec.values import seconds
@@ -90,4 +90,4 @@ def _fabric(plan: PoolPlan, software: Software, shared: bool) -> dict[str, Any]:
         return {"no_fabric_test": f"gpufleet does not know NCCL's settings for {plan.machine.name}."}
     floor = verify.min_bus_bandwidth or shape.min_bus_bandwidth
     pod = json.dumps(software.rdma_pods[plan.key], sort_keys=True)
-    return {"fabric": FabricTest(image=verify.fabric_image or NCCL_TESTS_IMAGE, floor=floor, pod=pod)}
+    return {"fabric": FabricTest(image=verify.fabric_image or software.fabric_image, floor=floor, pod=pod)}

@@ -38,6 +38,10 @@ def connect(
         context=route.context,
         # Given None, the SDK would put this machine's $KUBECONFIG in the state. Empty means to look it up on each run.
         kubeconfig="" if for_provider is None else pulumi.Output.secret(for_provider),
+        # What is shared outlives its stack, so a later run must be able to create it again. The preflight guards
+        # objects that are someone else's.
+        upsert_existing_objects=True,
+        enable_config_map_mutable=True,
         opts=opts,
     )
     inputs: dict[str, Any] = route.as_inputs()

@@ -90,8 +90,12 @@ class KubeApi:
         merge = {"Content-Type": "application/merge-patch+json"}
         self._call("PATCH", _path(kind, namespace, name, subresource), json=changes, headers=merge)
 
-    def delete(self, kind: Kind, name: str, namespace: str | None = None) -> None:
-        self._call("DELETE", _path(kind, namespace, name), missing_ok=True, params={"propagationPolicy": "Background"})
+    def delete(self, kind: Kind, name: str, namespace: str | None = None, if_version: str | None = None) -> None:
+        """With `if_version`, it fails with status 409 unless that is still the object's resourceVersion."""
+        options: Object = {"propagationPolicy": "Background"}
+        if if_version:
+            options["preconditions"] = {"resourceVersion": if_version}
+        self._call("DELETE", _path(kind, namespace, name), missing_ok=True, json=options)
 
     def log(self, pod: str, namespace: str, container: str | None = None, previous: bool = False) -> str:
         query = {"tailLines": "200", "container": container or "", "previous": str(previous).lower()}
