@@ -81,7 +81,7 @@ def plan_pool(
         labels[MIG_LABEL] = f"all-{pool.mig}"
     if (pool.time_slices or 1) > 1:
         # Named for what it holds: the device plugin reloads when the label changes, and not when a config does.
-        labels[SLICING_LABEL] = f"{resource.rpartition('/')[2]}-x{pool.time_slices}"
+        labels[SLICING_LABEL] = pool.labels.get(SLICING_LABEL) or f"{resource.rpartition('/')[2]}-x{pool.time_slices}"
     if (pool.driver or operators.driver) == PREINSTALLED:
         labels[DRIVER_LABEL] = "false"
     return PoolPlan(

@@ -14,6 +14,7 @@ from gpufleet.findings import Refusal, error
 PREINSTALLED = "preinstalled"
 Release = tuple[int, int]  # major and minor
 _NGC = "https://helm.ngc.nvidia.com/nvidia"
+RUNAI_PAID_REPOSITORY = f"{_NGC}/runai"
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class OperatorRelease:
 
     release: Release
     kubernetes: tuple[Release, Release]
-    openshift: tuple[Release, Release]
+    openshift: tuple[Release, Release]  # what its bundle declares: OLM offers it on no other
     drivers: tuple[str, ...]  # its default first
     systems: tuple[str, ...] = ("ubuntu-22.04", "ubuntu-24.04", "rhcos")
 
@@ -40,6 +41,17 @@ class OperatorRelease:
 
 
 @dataclass(frozen=True)
+class RunaiRelease:
+    """What Run:ai supports with one major version. None where it publishes nothing that we could confirm."""
+
+    major: int
+    repository: str
+    gpu_operator: tuple[Release, Release]
+    kubernetes: tuple[Release, Release] | None = None
+    openshift: tuple[Release, Release] | None = None
+
+
+@dataclass(frozen=True)
 class VersionSet:
     name: str
     nfd: Chart
@@ -47,9 +59,14 @@ class VersionSet:
     network_operator: Chart
     operatorhub: Chart
     kueue: Chart
+    prometheus: Chart
     drivers: tuple[str, ...]  # one version of each branch, in order of preference
     operators: tuple[OperatorRelease, ...]  # newest first
+    runai: tuple[RunaiRelease, ...]
     vector_add_image: str
+    # The GPU operator chart's own defaults, which an NVIDIADriver does not inherit.
+    gds_version: str
+    gdrcopy_version: str
 
     def driver(self, written: str | None, machine: MachineType | None = None) -> str | None:
         """The full version for what a stack says: nothing (the first that runs `machine`), a branch or a version.
@@ -69,6 +86,10 @@ class VersionSet:
         """By a chart version or an OLM channel; None for a release that this set does not describe."""
         return next((known for known in self.operators if known.release == release_of(version)), None)
 
+    def runai_release(self, version: str | None) -> RunaiRelease | None:
+        major = (release_of(version) or (None,))[0]
+        return next((known for known in self.runai if known.major == major), None)
+
 
 VERSION_SETS: Mapping[str, VersionSet] = {
     "2026-12": VersionSet(
@@ -78,13 +99,26 @@ VERSION_SETS: Mapping[str, VersionSet] = {
         network_operator=Chart("network-operator", "26.4.1", _NGC),
         operatorhub=Chart("operatorhub", "0.1.2", "https://rh-mobb.github.io/helm-charts/"),
         kueue=Chart("kueue", "0.19.2", "oci://registry.k8s.io/kueue/charts"),
+        prometheus=Chart("kube-prometheus-stack", "88.5.3", "https://prometheus-community.github.io/helm-charts"),
         # R580 leads: it runs every GPU from Pascal to Blackwell, and is supported until June 2028 (R595: March 2027).
         drivers=("580.173.02", "595.91.07", "610.57.04", "535.309.01"),
         operators=(
             OperatorRelease(
                 (26, 7), ((1, 33), (1, 36)), ((4, 18), (4, 22)), ("595.91.07", "610.57.04", "580.173.02", "535.309.01")
             ),
+            OperatorRelease(
+                (26, 3),
+                ((1, 32), (1, 36)),
+                ((4, 14), (4, 22)),
+                ("580.126.20", "580.173.02", "595.71.05", "570.211.01", "535.309.01"),
+            ),
         ),
+        runai=(
+            RunaiRelease(3, f"{_NGC}/runai-oss", ((25, 10), (26, 7)), ((1, 35), (1, 37)), ((4, 20), (4, 22))),
+            RunaiRelease(2, "https://runai.jfrog.io/artifactory/api/helm/run-ai-charts", ((25, 3), (26, 3))),
+        ),
+        gds_version="2.29.4",
+        gdrcopy_version="v2.6",
         vector_add_image="nvcr.io/nvidia/k8s/cuda-sample:vectoradd-cuda12.5.0-ubuntu22.04",
     ),
 }
@@ -125,3 +159,16 @@ def release_of(version: str | None) -> Release | None:
 
 def dotted(release: Release) -> str:
     return f"{release[0]}.{release[1]}"
+
+
+def within(release: Release, span: tuple[Release, Release]) -> bool:
+    return span[0] <= release <= span[1]
+
+
+def span_text(span: tuple[Release, Release]) -> str:
+    return f"{dotted(span[0])} to {dotted(span[1])}"
+
+
+def mirrored(image: str, registry: str | None) -> str:
+    """An image or a repository, with `registry` in place of its host."""
+    return f"{registry}/{image.partition('/')[2]}" if registry else image

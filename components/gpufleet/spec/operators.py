@@ -13,7 +13,7 @@ from gpufleet.spec.values import Line, Switch, matching, one_of
 _HOST = r"[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?(:[0-9]{1,5})?"
 DnsName = Annotated[
     Line,
-    matching(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?", "a Kubernetes name", "Use lower-case letters, digits and `-`."),
+    matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a Kubernetes name", "Use lower-case letters, digits and `-`."),
 ]
 
 

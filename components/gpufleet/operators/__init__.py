@@ -1,0 +1,1 @@
+"""NFD, the GPU operator and the network operator."""

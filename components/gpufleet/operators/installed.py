@@ -1,0 +1,165 @@
+"""What a cluster already has."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from gpufleet.health.objects import dig, labels_of, name_of, namespace_of
+from gpufleet.kube.api import (
+    CLUSTER_POLICY,
+    CONFIG_MAP,
+    CRD,
+    CSV,
+    DAEMON_SET,
+    DEPLOYMENT,
+    NAMESPACE,
+    NODE,
+    NVIDIA_DRIVER,
+    SECRET,
+    SUBSCRIPTION,
+    Kind,
+    KubeApi,
+    KubeError,
+    Object,
+)
+from gpufleet.kube.cluster import Cluster
+from gpufleet.operators import helm, ledger
+from gpufleet.operators.parts import NIC_POLICY, OPERATOR_GROUP, PARTS, PROMETHEUS_RULE, STACK_LABEL, Part, crd_name
+from gpufleet.stack import Stack
+
+T = TypeVar("T")
+
+MARKETPLACE = "openshift-marketplace"
+_PACKAGE_MANIFEST = Kind("packages.operators.coreos.com/v1", "PackageManifest", "packagemanifests")
+_INGRESS_CLASS = Kind("networking.k8s.io/v1", "IngressClass", "ingressclasses", namespaced=False)
+RUNAI_TLS_SECRET = "runai-cluster-domain-tls-secret"
+# A chart puts its release's name before each of these.
+_CONTROLLERS = {
+    "nfd": r"(.+-)?(nfd|node-feature-discovery)-(master|controller-manager)",
+    "gpu": r"gpu-operator",
+    "network": r"(.+-)?network-operator(-controller-manager)?",
+    "kueue": r"(.+-)?kueue-controller-manager",
+    "runai": r"runai-operator",
+    "prometheus": r"(.+-)?prom(etheus)?-(.+-)?operator",
+}
+
+
+@dataclass(frozen=True)
+class Installed:
+    """With no arguments, an empty cluster. Mappings are by a part's key, unless they say otherwise."""
+
+    controllers: Mapping[str, Object] = field(default_factory=dict)  # Deployments
+    releases: Mapping[str, str] = field(default_factory=dict)  # the status of the Helm release of our name
+    holders: Mapping[str, ledger.Entry] = field(default_factory=dict)
+    namespaces: Mapping[str, str] = field(default_factory=dict)  # by name: the digest of the stack that made it, or ""
+    crds: Mapping[str, Object] = field(default_factory=dict)  # by name; only those that we write objects of
+    nodes: Sequence[Object] = ()
+    nfd_workers: Sequence[Object] = ()  # DaemonSets
+    cluster_policy: Object | None = None
+    drivers: Sequence[Object] = ()  # NVIDIADrivers
+    plugin_configs: Mapping[str, str] = field(default_factory=dict)  # the device plugin's, by name
+    nic_policy: Object | None = None
+    ingress_classes: Sequence[str] = ()
+    runai_tls: bool = False
+    # OLM's:
+    subscriptions: Mapping[str, Object] = field(default_factory=dict)
+    csvs: Sequence[Object] = ()  # in the namespaces that we install to
+    operator_groups: Sequence[Object] = ()  # likewise
+    channels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # each channel's newest CSV
+    denied: Sequence[str] = ()  # what this login may not read
+
+    def evidence_of(self, key: str) -> str | None:
+        """What shows that a part is there, whoever installed it."""
+        policy = {"gpu": self.cluster_policy, "network": self.nic_policy}.get(key)
+        workers = self.nfd_workers if key == "nfd" else ()
+        for found in filter(None, (self.subscriptions.get(key), self.controllers.get(key), policy, *workers)):
+            return f"the {found['kind']} {'/'.join(filter(None, (namespace_of(found), name_of(found))))}"
+        return None
+
+
+class _Reader:
+    def __init__(self, api: KubeApi) -> None:
+        self.api = api
+        self.denied: list[str] = []
+
+    def allowed(self, what: str, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except KubeError as failure:
+            if failure.status != 403:
+                raise
+            self.denied.append(what)
+            return None
+
+    def all(self, kind: Kind, namespace: str | None = None) -> list[Object]:
+        return self.allowed(kind.plural, lambda: self.api.list(kind, namespace)) or []
+
+    def one(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
+        return self.allowed(kind.plural, lambda: self.api.get(kind, name, namespace))
+
+    def release(self, part: Part) -> str | None:
+        return self.allowed(SECRET.plural, lambda: helm.release_status(self.api, part.release_namespace, part.release))
+
+
+def discover_installed(api: KubeApi, cluster: Cluster, stack: Stack | None = None) -> Installed:
+    """It only reads. Raises `KubeError`, except for what the login is denied."""
+    read, parts = _Reader(api), PARTS[cluster.platform]
+    namespaces = {name_of(found): labels_of(found).get(STACK_LABEL, "") for found in read.all(NAMESPACE)}
+    releases = {
+        key: status
+        for key, part in parts.items()
+        if part.release_namespace in namespaces and (status := read.release(part))
+    }
+    entries = read.allowed(CONFIG_MAP.plural, lambda: ledger.read(api)) or {}
+    deployments = read.all(DEPLOYMENT)
+    controllers = {
+        key: found for key in parts for found in deployments if re.fullmatch(_CONTROLLERS[key], name_of(found))
+    }
+    policy = next((found for found in read.all(CLUSTER_POLICY) if dig(found, "status", "state") != "ignored"), None)
+    config = dig(policy, "spec", "devicePlugin", "config", "name")
+    operands = namespace_of(controllers["gpu"]) if "gpu" in controllers else parts["gpu"].namespace
+    crds = (read.one(CRD, crd_name(kind)) for kind in (CLUSTER_POLICY, NVIDIA_DRIVER, PROMETHEUS_RULE))
+    subscribed = [part for part in parts.values() if part.package]
+    subscriptions = read.all(SUBSCRIPTION) if subscribed else []
+    on_oke = cluster.platform == "oke"
+    return Installed(
+        controllers=controllers,
+        releases=releases,
+        holders={key: entry for key in parts if (entry := ledger.holder(entries, key, key in releases))},
+        namespaces=namespaces,
+        crds={name_of(crd): crd for crd in crds if crd},
+        nodes=read.all(NODE),
+        nfd_workers=[
+            found
+            for found in read.all(DAEMON_SET)
+            if name_of(found).endswith(("nfd-worker", "feature-discovery-worker"))
+        ],
+        cluster_policy=policy,
+        drivers=read.all(NVIDIA_DRIVER),
+        plugin_configs=(dig(read.one(CONFIG_MAP, config, operands), "data") or {}) if config else {},
+        nic_policy=next(iter(read.all(NIC_POLICY)), None) if on_oke else None,
+        ingress_classes=[name_of(found) for found in read.all(_INGRESS_CLASS)] if on_oke else (),
+        runai_tls="runai" in namespaces and read.one(SECRET, RUNAI_TLS_SECRET, "runai") is not None,
+        subscriptions={
+            part.key: found
+            for part in subscribed
+            for found in subscriptions
+            if dig(found, "spec", "name") == part.package
+        },
+        csvs=[csv for part in subscribed for csv in read.all(CSV, part.namespace)],
+        operator_groups=[group for part in subscribed for group in read.all(OPERATOR_GROUP, part.namespace)],
+        channels={part.key: offered for part in subscribed if (offered := _channels(api, part))},
+        denied=sorted(set(read.denied)),
+    )
+
+
+def _channels(api: KubeApi, part: Part) -> dict[str, str]:
+    """Empty when OLM's package server does not say: it is an aggregated API, and is often down or restarting."""
+    try:
+        manifest = api.get(_PACKAGE_MANIFEST, str(part.package), MARKETPLACE)
+    except KubeError:
+        return {}
+    if dig(manifest, "status", "catalogSource") not in (None, part.catalog):
+        return {}
+    return {channel["name"]: channel.get("currentCSV", "") for channel in dig(manifest, "status", "channels") or ()}

@@ -1,0 +1,142 @@
+"""Registers the namespaces, releases and objects of one component.
+
+What a whole cluster shares is retained when Pulumi deletes it, so no edit that drops it from the program, such as
+`mode: existing`, can uninstall it. `Installation`, which comes before it all and so is deleted last, does that.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pulumi
+from pulumi import dynamic
+from pulumi_kubernetes.apiextensions import CustomResource
+from pulumi_kubernetes.core.v1 import ConfigMap, Namespace, NamespacePatch
+from pulumi_kubernetes.helm.v3 import Release
+
+from gpufleet.catalog.versions import Chart
+from gpufleet.kube.access import ClusterAccess
+from gpufleet.kube.api import Kind
+from gpufleet.operators.merge import Values, without_nulls
+from gpufleet.operators.parts import STACK_LABEL, Part
+from gpufleet.operators.providers import InstallationProvider
+from gpufleet.operators.setup import Setup
+from gpufleet.operators.tenancy import Tenancy
+
+MIRROR_VARIABLE = "GPUFLEET_CHART_MIRROR"
+_HELM_SECONDS = 900
+_PRIVILEGED = {"pod-security.kubernetes.io/enforce": "privileged"}
+After = Sequence[pulumi.Resource]
+
+
+class Installation(dynamic.Resource, module="gpufleet", name="Installation"):
+    """Claims the parts that a stack installs. Deleting it uninstalls them, unless someone else needs them."""
+
+
+def chart_source(chart: Chart, login: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """A Release's arguments. The mirror, a repository or a folder of charts, wins over the stack's repository."""
+    mirror = os.environ.get(MIRROR_VARIABLE)
+    if mirror and "://" not in mirror:
+        archive = Path(mirror, f"{chart.name}-{chart.version}.tgz")
+        return {"chart": str(archive if archive.exists() else Path(mirror, chart.name)), "version": chart.version}
+    repository, login = (mirror, None) if mirror else (chart.repository, login)
+    if repository.startswith("oci://"):
+        reference = f"{repository.rstrip('/').removesuffix(f'/{chart.name}')}/{chart.name}"
+        return {"chart": reference, "version": chart.version}
+    return {"chart": chart.name, "version": chart.version, "repository_opts": {"repo": repository, **(login or {})}}
+
+
+class Installer:
+    def __init__(
+        self, name: str, parent: pulumi.Resource, access: ClusterAccess, setup: Setup, tenancy: Tenancy, after: Any
+    ) -> None:
+        self.name, self._parent, self._access, self._setup = name, parent, access, setup
+        self._namespaces: dict[str, list[pulumi.Resource]] = {}
+        releases = {key: status for key, status in setup.installed.releases.items() if key in tenancy.installs}
+        inputs = {**self.inputs(tenancy.as_inputs()), "releases": releases}
+        self.installation = Installation(
+            InstallationProvider(), f"{name}-installation", inputs, self.own_options(after)
+        )
+
+    def inputs(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """For a dynamic resource of this package."""
+        return {
+            "cluster": self._access.cluster.id,
+            "locator": self._access.locator,
+            "settings": without_nulls(settings),
+        }
+
+    def own_options(self, after: Any) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(parent=self._parent, depends_on=after, additional_secret_outputs=["locator"])
+
+    def options(self, after: After = (), shared: bool = True) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(
+            parent=self._parent,
+            provider=self._access.provider,
+            depends_on=[self.installation, *after],
+            retain_on_delete=shared or None,
+        )
+
+    def metadata(self, name: str, namespace: str | None = None, labels: Mapping[str, str] | None = None) -> Values:
+        marks = {STACK_LABEL: self._setup.stack.digest, **(labels or {})}
+        # The fields may be those of an earlier run, or of the release that the stack adopts.
+        forced = {"pulumi.com/patchForce": "true"}
+        return without_nulls({"name": name, "namespace": namespace, "labels": marks, "annotations": forced})
+
+    def is_free(self, namespace: str) -> bool:
+        """Whether the namespace is this stack's to make and delete."""
+        digest = self._setup.stack.digest
+        return self._setup.installed.namespaces.get(namespace, digest) == digest
+
+    def namespace(self, name: str, privileged: bool = False) -> list[pulumi.Resource]:
+        """What to wait for. A namespace that someone else made, perhaps for a pull secret, is used and kept."""
+        if name not in self._namespaces:
+            labels, child = _PRIVILEGED if privileged else {}, f"{self.name}-namespace-{name}"
+            made = self._namespaces[name] = []
+            if self.is_free(name):
+                made.append(Namespace(child, metadata=self.metadata(name, labels=labels), opts=self.options()))
+            elif labels:
+                patch = {**self.metadata(name), "labels": labels}
+                made.append(NamespacePatch(child, metadata=patch, opts=self.options()))
+        return self._namespaces[name]
+
+    def release(
+        self,
+        part: Part,
+        chart: Chart,
+        values: Values,
+        after: After = (),
+        wait: bool = False,
+        login: Mapping[str, Any] | None = None,
+    ) -> pulumi.Resource:
+        """Helm's wait covers DaemonSets, so it would time out on a GPU node that is still booting. Gates wait instead."""
+        namespace = self.namespace(part.release_namespace, part.privileged)
+        release: pulumi.Resource = Release(
+            f"{self.name}-{part.release}",
+            name=part.release,
+            namespace=part.release_namespace,
+            values=values,
+            allow_null_values=True if values != without_nulls(values) else None,
+            skip_await=not wait,
+            timeout=_HELM_SECONDS,
+            max_history=10,
+            opts=self.options([*namespace, *after]),
+            **chart_source(chart, login),
+        )
+        return release
+
+    def custom(
+        self, child: str, kind: Kind, metadata: Values, spec: Values, after: After, shared: bool = True
+    ) -> pulumi.Resource:
+        opts = self.options(after, shared)
+        made: pulumi.Resource = CustomResource(
+            f"{self.name}-{child}", kind.api_version, kind.kind, spec, metadata, opts
+        )
+        return made
+
+    def config_map(self, child: str, metadata: Values, data: Mapping[str, str], after: After) -> pulumi.Resource:
+        made: pulumi.Resource = ConfigMap(
+            f"{self.name}-{child}", metadata=metadata, data=data, opts=self.options(after)
+        )
+        return made

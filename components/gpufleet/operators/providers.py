@@ -1,0 +1,126 @@
+"""The providers of this package's dynamic resources. Stacks' state holds their import paths: they can never move."""
+
+import os
+from collections.abc import Callable
+
+from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, ResourceProvider, UpdateResult
+
+from gpufleet.findings import Refusal, error
+from gpufleet.health.gate import Props
+from gpufleet.health.waiting import Done, GateFailed, TimedOut, say, wait_for
+from gpufleet.kube.api import KubeApi, KubeError
+from gpufleet.kube.cluster import Locator
+from gpufleet.kube.errors import is_blip
+from gpufleet.kube.login import explain_failure
+from gpufleet.operators import ledger
+from gpufleet.operators.claims import KILLED, move_in, release_in_the_way
+from gpufleet.operators.removal import move_out
+from gpufleet.operators.sharing import relabel_nodes
+from gpufleet.operators.tenancy import Tenancy, dependants
+
+_RETRY_SECONDS = 60
+
+
+class _OnCluster(ResourceProvider):
+    serialize_as_secret_always = False
+
+    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+        moved = olds["cluster"] != news["cluster"]
+        changed = any(olds.get(key) != news.get(key) for key in ("settings", "locator"))
+        return DiffResult(changes=moved or changed, replaces=["cluster"] if moved else None)
+
+
+class InstallationProvider(_OnCluster):
+    """`releases` holds the status of each part's Helm release, as the program saw it."""
+
+    def check(self, olds: Props, news: Props) -> CheckResult:
+        """Only here is it known, at preview, whether a release that is marked as this stack's is in its state."""
+        new = Tenancy.from_inputs(news["settings"])
+        in_state = {part.release_id for part in new.parts(olds.get("settings", {}).get("installs", ()))}
+        failures = [
+            CheckFailure("releases", str(release_in_the_way(part, news["releases"][part.key])))
+            for part in new.parts(set(new.installs) - set(new.adopts))
+            if part.key in news["releases"] and part.release_id not in in_state
+        ]
+        return CheckResult(news, failures)
+
+    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+        found = super().diff(_id, olds, news)
+        return DiffResult(changes=found.changes or KILLED in news["releases"].values(), replaces=found.replaces)
+
+    def create(self, props: Props) -> CreateResult:
+        tenancy = Tenancy.from_inputs(props["settings"])
+        _attempt(props, "Nothing was installed.", lambda api: move_in(api, tenancy, None))
+        return CreateResult(tenancy.name, dict(props))
+
+    def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
+        old, new = Tenancy.from_inputs(olds["settings"]), Tenancy.from_inputs(news["settings"])
+        _attempt(news, "Could not change what the stack has installed.", lambda api: move_in(api, new, old))
+        return UpdateResult(dict(news))
+
+    def delete(self, _id: str, props: Props) -> None:
+        tenancy = Tenancy.from_inputs(props["settings"])
+        _attempt(props, "Could not uninstall.", lambda api: move_out(api, tenancy), deleting=True)
+
+
+class UninstallGuardProvider(_OnCluster):
+    def create(self, props: Props) -> CreateResult:
+        return CreateResult("guard", dict(props))
+
+    def update(self, _id: str, _olds: Props, news: Props) -> UpdateResult:
+        return UpdateResult(dict(news))
+
+    def delete(self, _id: str, props: Props) -> None:
+        tenancy = Tenancy.from_inputs(props["settings"])
+        if tenancy.installs:
+            headline = "Refused to uninstall the operators. The stack's pools still run, and still bill."
+            _attempt(props, headline, lambda api: _refuse_if_needed(api, tenancy), deleting=True)
+
+
+class SharingLabelsProvider(_OnCluster):
+    def create(self, props: Props) -> CreateResult:
+        return CreateResult("sharing", self.update("", {"settings": {}}, props).outs)
+
+    def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
+        headline = "Could not tell running nodes how to divide their GPUs."
+        _attempt(news, headline, lambda api: relabel_nodes(api, olds["settings"], news["settings"]))
+        return UpdateResult(dict(news))
+
+
+def _refuse_if_needed(api: KubeApi, tenancy: Tenancy) -> None:
+    entries = ledger.read(api)
+    # The ledger, not our inputs: an update that handed the operators over may have failed before it reached the guard.
+    installs = entries[tenancy.name].installs if tenancy.name in entries else ()
+    if needed_by := dependants(api, tenancy, installs, entries):
+        modes = " and ".join(f"`{part.path}.mode`" for part in tenancy.parts(installs))
+        fix = f"To leave the operators to them, set {modes} to `existing`, run `pulumi up`, then destroy."
+        raise Refusal(error("operators-in-use", "operators", f"They are needed by {' and '.join(needed_by)}.", fix))
+
+
+def _attempt(props: Props, headline: str, work: Callable[[KubeApi], None], deleting: bool = False) -> None:
+    server = ""
+    try:
+        api = KubeApi(Locator.from_inputs(props["locator"]))
+        server = api.server
+        gone_is_fine = deleting and os.environ.get("PULUMI_K8S_DELETE_UNREACHABLE", "").lower() == "true"
+
+        def once() -> Done[None]:
+            try:
+                work(api)
+            except KubeError as failure:
+                if not (gone_is_fine and failure.status is None):
+                    raise
+                say(f"Taking the cluster to be gone, as PULUMI_K8S_DELETE_UNREACHABLE says: {failure}")
+            return Done(None)
+
+        return wait_for(once, _RETRY_SECONDS, is_blip=is_blip, report=lambda _: None)
+    except Refusal as refusal:
+        findings = refusal.findings
+    except (KubeError, TimedOut) as stopped:
+        failure = stopped.blip if isinstance(stopped, TimedOut) else stopped
+        if isinstance(failure, KubeError):
+            findings = [explain_failure(failure, server)]
+        else:
+            fix = "`kubectl describe` shows the finalizer that holds it. Once it has gone, run this again."
+            findings = [error("uninstall-stuck", "operators", str(stopped), fix)]
+    raise GateFailed(headline, findings) from None

@@ -1,0 +1,1 @@
+"""Kueue with its teams, and Run:ai."""

@@ -1,0 +1,170 @@
+"""GpuScheduler: Kueue with its teams, or Run:ai."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pulumi
+from pulumi_kubernetes.core.v1 import Namespace, Secret
+
+from gpufleet.catalog.versions import RUNAI_PAID_REPOSITORY
+from gpufleet.health.operator_gate import OperatorGate
+from gpufleet.kube.access import ClusterAccess
+from gpufleet.operators.component import GpuOperators
+from gpufleet.operators.installer import After, Installer
+from gpufleet.operators.parts import (
+    CLUSTER_QUEUE,
+    LOCAL_QUEUE,
+    PROMETHEUS_RULE,
+    RESOURCE_FLAVOR,
+    TEAM_LABEL,
+    crd_name,
+    object_name,
+)
+from gpufleet.operators.setup import chosen_chart
+from gpufleet.operators.tenancy import Tenancy
+from gpufleet.pools import PoolPlan
+from gpufleet.schedulers import values
+from gpufleet.schedulers.queues import LOCAL_QUEUE_NAME, Queues, quotas
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.spec.operators import PartSpec
+from gpufleet.spec.scheduler import SchedulerSpec, TeamSpec
+from gpufleet.stack import Stack
+
+
+def install_scheduler(
+    name: str,
+    access: ClusterAccess,
+    plans: Sequence[PoolPlan],
+    spec: FleetSpec,
+    stack: Stack,
+    operators: GpuOperators,
+    opts: pulumi.ResourceOptions | None = None,
+) -> dict[str, Any]:
+    """The stack's outputs."""
+    if spec.scheduler is None:
+        return {}
+    scheduler = GpuScheduler(f"{name}-{spec.scheduler.kind}", access, operators, spec.scheduler, spec.teams, opts)
+    operators.guard(scheduler.applied)
+    return scheduler.outputs
+
+
+class GpuScheduler(pulumi.ComponentResource):
+    """It waits for the operators and for no pool: bare metal can take longer than Run:ai's token lasts."""
+
+    outputs: dict[str, Any]
+    applied: list[pulumi.Resource]
+
+    def __init__(
+        self,
+        name: str,
+        access: ClusterAccess,
+        operators: GpuOperators,
+        scheduler: SchedulerSpec,
+        teams: Mapping[str, TeamSpec] | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("gpufleet:index:GpuScheduler", name, {"kind": scheduler.kind}, opts)
+        self._access, self._operators, self._scheduler, self._setup = access, operators, scheduler, operators.setup
+        self._tenancy = self._describe_tenancy(name)
+        self._installer = Installer(name, self, access, self._setup, self._tenancy, operators.applied)
+        mode = "install" if scheduler.kind in self._tenancy.installs else "existing"
+        summary = {"kind": scheduler.kind, "mode": mode, "namespace": self._setup.namespace(scheduler.kind)}
+        self.outputs = {"scheduler": summary}
+        self.applied = self._kueue(teams or {}) if scheduler.kind == "kueue" else self._runai()
+        self.register_outputs({})
+
+    def _describe_tenancy(self, name: str) -> Tenancy:
+        setup, scheduler = self._setup, self._scheduler
+        parts: dict[str, PartSpec] = {scheduler.kind: scheduler}
+        installs: list[str] = [scheduler.kind] if setup.installs(scheduler.kind, scheduler) else []
+        if scheduler.kind == "runai" and not setup.on_openshift:
+            parts["prometheus"] = scheduler.prometheus
+            installs += ["prometheus"] if values.installs_prometheus(setup, scheduler) else []
+        return Tenancy(
+            platform=setup.cluster.platform,
+            stack=setup.stack.mark,
+            digest=setup.stack.digest,
+            scope=object_name(name),
+            installs=installs,
+            uses=[key for key in parts if key not in installs],
+            adopts=[key for key in installs if parts[key].adopt and not setup.ephemeral],
+            expires=setup.ephemeral.expires if setup.ephemeral else None,
+        )
+
+    def _await(self, key: str, wanted: PartSpec, crds: Sequence[str], after: After) -> pulumi.Resource:
+        operator = self._setup.awaited(key, key in self._tenancy.installs, crds)
+        settled = json.dumps([self._setup.versions.name, wanted.version, wanted.values], sort_keys=True, default=str)
+        revision, installer = hashlib.sha256(settled.encode()).hexdigest()[:12], self._installer
+        opts = installer.own_options([installer.installation, *after])
+        return OperatorGate(f"{installer.name}-{key}-running", self._access, [operator], revision, opts)
+
+    def _kueue(self, teams: Mapping[str, TeamSpec]) -> list[pulumi.Resource]:
+        setup, scheduler, releases = self._setup, self._scheduler, []
+        if "kueue" in self._tenancy.installs:
+            chart = chosen_chart(setup.versions.kueue, scheduler)
+            releases.append(self._installer.release(setup.part("kueue"), chart, values.kueue_values(setup, scheduler)))
+        crds = [crd_name(kind) for kind in (RESOURCE_FLAVOR, CLUSTER_QUEUE, LOCAL_QUEUE)]
+        running = self._await("kueue", scheduler, crds, releases)
+        return [running, *(self._teams(Queues(setup, teams), running) if teams else ())]
+
+    def _teams(self, queues: Queues, running: pulumi.Resource) -> list[pulumi.Resource]:
+        installer = self._installer
+        flavors = [
+            installer.custom(f"flavor-{name}", RESOURCE_FLAVOR, installer.metadata(name), spec, [running], shared=False)
+            for name, spec in queues.flavors().items()
+        ]
+        made, self.outputs["teams"] = [], {}
+        for key, team in sorted(queues.teams.items()):
+            name, namespace = queues.name(key), queues.namespace(key)
+            metadata = installer.metadata(name)
+            metadata["annotations"] |= {"pulumi.com/waitFor": "condition=Active"}
+            after = [
+                installer.custom(f"queue-{key}", CLUSTER_QUEUE, metadata, queues.cluster_queue(key), flavors, False)
+            ]
+            if installer.is_free(namespace):
+                metadata = installer.metadata(namespace, labels={TEAM_LABEL: key})
+                # After the queue, so that `destroy` ends the team's jobs first: Kueue holds a queue that has any.
+                opts = installer.options(after, shared=False)
+                after = [Namespace(f"{installer.name}-team-{namespace}", metadata=metadata, opts=opts)]
+            metadata, spec = installer.metadata(LOCAL_QUEUE_NAME, namespace), {"clusterQueue": name}
+            made.append(installer.custom(f"local-queue-{key}", LOCAL_QUEUE, metadata, spec, after, shared=False))
+            self.outputs["teams"][key] = {
+                "namespace": namespace,
+                "queue": LOCAL_QUEUE_NAME,
+                "clusterQueue": name,
+                "gpus": quotas(team, self._setup.plans),
+                "borrow": team.borrow,
+            }
+        return made
+
+    def _runai(self) -> list[pulumi.Resource]:
+        setup, scheduler, installer = self._setup, self._scheduler, self._installer
+        after: list[pulumi.Resource] = []
+        if "prometheus" in self._tenancy.installs:
+            chart = chosen_chart(setup.versions.prometheus, scheduler.prometheus)
+            release = installer.release(setup.part("prometheus"), chart, values.prometheus_values(setup, scheduler))
+            after.append(self._await("prometheus", scheduler.prometheus, [crd_name(PROMETHEUS_RULE)], [release]))
+            if not setup.has_prometheus_crds:
+                self._operators.add_alerts([release])
+        if "runai" not in self._tenancy.installs:
+            return [self._await("runai", scheduler, (), after)]
+
+        part, chart, secrets = setup.part("runai"), values.runai_chart(setup, scheduler), setup.stack.secrets
+        login = None
+        if values.NGC_KEY in secrets:
+            if chart.repository == RUNAI_PAID_REPOSITORY:  # the key goes to NVIDIA alone, never to a mirror
+                login = {"username": values.NGC_USER, "password": pulumi.Output.secret(secrets[values.NGC_KEY])}
+            pull_secret = Secret(
+                f"{installer.name}-pull-secret",
+                metadata=installer.metadata(values.PULL_SECRET, part.namespace),
+                type="kubernetes.io/dockerconfigjson",
+                string_data={".dockerconfigjson": pulumi.Output.secret(values.docker_config(secrets[values.NGC_KEY]))},
+                opts=installer.options(installer.namespace(part.namespace, part.privileged)),
+            )
+            after.append(pull_secret)
+        secret = values.runai_credential(scheduler)[0]
+        credential = pulumi.Output.secret(secrets[secret]) if secret in secrets else None
+        chart_values = values.runai_values(setup, scheduler, credential)
+        return [installer.release(part, chart, chart_values, after, wait=True, login=login)]

@@ -1,0 +1,109 @@
+"""A scheduler's prerequisites, and the versions that it supports."""
+
+from collections.abc import Iterator
+
+from gpufleet.catalog.versions import dotted, release_of, span_text, within
+from gpufleet.findings import Finding, error, unchecked, warning
+from gpufleet.health.objects import dig
+from gpufleet.kube.cluster import Cluster
+from gpufleet.operators.clashes import obstacle
+from gpufleet.operators.existing import absence
+from gpufleet.operators.installed import RUNAI_TLS_SECRET, Installed
+from gpufleet.operators.setup import Setup
+from gpufleet.pools import plan_pools
+from gpufleet.schedulers.queues import Queues, capacity, quotas
+from gpufleet.schedulers.values import installs_prometheus, runai_credential
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.spec.scheduler import SchedulerSpec
+from gpufleet.stack import Stack
+
+_PREREQUISITE = "runai-prerequisite"
+_LIVE = "Run `gpufleet check --live`."
+
+
+def preflight(spec: FleetSpec, stack: Stack, cluster: Cluster, installed: Installed | None) -> list[Finding]:
+    """`installed` is None when the cluster was not read."""
+    scheduler = spec.scheduler
+    if scheduler is None:
+        return []
+    setup, was_read = Setup.of(cluster, stack, plan_pools(spec), spec, installed), installed is not None
+    installing = setup.installs(scheduler.kind, scheduler)
+    found: list[Finding | None] = [*_teams(Queues(setup, spec.teams))]
+    if was_read:
+        found.append(obstacle(setup, scheduler.kind, scheduler) if installing else absence(setup, scheduler.kind))
+    elif not installing:
+        message = f"Assumed that the cluster has {setup.part(scheduler.kind).title}."
+        found.append(unchecked("existing-operator", "scheduler.mode", message, _LIVE))
+    if installing and scheduler.kind == "runai":
+        found += [*_runai_versions(setup, scheduler), _credential(setup, scheduler, was_read)]
+        if not setup.on_openshift:
+            assumed = "Assumed that the cluster has Run:ai's ingress controller and TLS certificate."
+            found += (
+                _prerequisites(setup, scheduler)
+                if was_read
+                else [unchecked(_PREREQUISITE, "scheduler", assumed, _LIVE)]
+            )
+    return [finding for finding in found if finding]
+
+
+def _teams(queues: Queues) -> Iterator[Finding]:
+    plans = queues.setup.plans
+    shares = [quotas(team, plans) for team in queues.teams.values()]
+    for plan in plans:
+        if (promised := sum(share[plan.key] for share in shares)) > capacity(plan) > 0:
+            message = (
+                f"Teams are promised {promised} {plan.resource} of `{plan.key}`, which has at most {capacity(plan)}."
+            )
+            yield warning("team-quota", "teams", message, "Lower the quotas: Kueue would admit jobs that cannot run.")
+
+
+def _runai_versions(setup: Setup, scheduler: SchedulerSpec) -> Iterator[Finding]:
+    known, path = setup.versions.runai_release(scheduler.version), "scheduler.version"
+    if known is None:
+        message = f"The version set {setup.versions.name} says nothing of Run:ai {scheduler.version}."
+        yield warning("untested-versions", path, message, "Check Run:ai's support matrix.")
+        return
+    platform = ("OpenShift", known.openshift) if setup.on_openshift else ("Kubernetes", known.kubernetes)
+    operator = setup.gpu_release if setup.installs("gpu") else None
+    for name, span, ours in (
+        (*platform, release_of(setup.cluster.version)),
+        ("GPU operator", known.gpu_operator, operator),
+    ):
+        if span and ours and not within(ours, span):
+            message = (
+                f"Run:ai {known.major}.x is known to support {name} {span_text(span)}, and this is {dotted(ours)}."
+            )
+            yield warning("untested-versions", path, message, "Check Run:ai's support matrix for your version.")
+
+
+def _credential(setup: Setup, scheduler: SchedulerSpec, was_read: bool) -> Finding | None:
+    secret = runai_credential(scheduler)[0]
+    if secret in setup.stack.secrets or dig(scheduler.values, "controlPlane", "existingSecret"):
+        return None
+    message = f"Run:ai {scheduler.version} joins its control plane with `gpufleet:{secret}`, which is not set."
+    lasts = " It lasts two hours, so get it just before `pulumi up`." if secret == "runaiBootstrapToken" else ""
+    fix = f"Copy it from Run:ai's cluster wizard into `pulumi config set --secret gpufleet:{secret}`.{lasts}"
+    # A stack file that is checked offline need not hold a token that would have expired by the update.
+    return (error if was_read else unchecked)("runai-credential", "scheduler", message, fix)
+
+
+def _prerequisites(setup: Setup, scheduler: SchedulerSpec) -> Iterator[Finding | None]:
+    installed = setup.installed
+    if installs_prometheus(setup, scheduler):
+        yield obstacle(setup, "prometheus", scheduler.prometheus)
+    else:
+        yield absence(setup, "prometheus")
+    wanted = scheduler.ingress_class or "nginx"
+    if installed.ingress_classes and wanted not in installed.ingress_classes:
+        message = f"Run:ai would use the IngressClass {wanted!r}, which the cluster does not have."
+        yield error(
+            _PREREQUISITE, "scheduler.ingressClass", message, f"Write one of: {', '.join(installed.ingress_classes)}."
+        )
+    elif not installed.ingress_classes:
+        message = "The cluster has no ingress controller, so nothing will answer at Run:ai's cluster URL."
+        yield warning(
+            _PREREQUISITE, "scheduler.ingressClass", message, "Install one, such as HAProxy, and name its class."
+        )
+    if not installed.runai_tls and not dig(scheduler.values, "researcherService", "ingress", "tlsSecret"):
+        fix = f"Run `kubectl create secret tls {RUNAI_TLS_SECRET} -n runai --cert FILE --key FILE`."
+        yield warning(_PREREQUISITE, "scheduler.clusterUrl", "Run:ai has no TLS certificate for its cluster URL.", fix)
