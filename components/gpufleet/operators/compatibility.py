@@ -95,7 +95,7 @@ def _driver(
         message = (
             f"The fabric test's image needs driver R{NCCL_TESTS_DRIVER_BRANCH} or later, and the pool gets {version}."
         )
-        fix = f"Write `driver: {NCCL_TESTS_DRIVER_BRANCH}`, or give a CUDA 12 build of nccl-tests in `verify.fabricImage`."
+        fix = f"Write `driver: {NCCL_TESTS_DRIVER_BRANCH}`, or give an older nccl-tests in `verify.fabricImage`."
         yield error("fabric-test-driver", path, message, fix)
 
 

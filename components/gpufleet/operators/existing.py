@@ -163,9 +163,7 @@ def _driver(setup: Setup, plan: PoolPlan, spec: Object) -> Iterator[Finding]:
         fix = f"Have the operator's owner add an NVIDIADriver of {setup.versions.driver(None, plan.machine)} for the pool."
         yield error("driver-fits-gpu", path, f"The cluster's driver {live} cannot run {plan.machine.name}.", fix)
     elif written and not f"{live}.".startswith(f"{written}."):
-        message = (
-            f"The stack asks for driver {written}, and the cluster's operator, which is not the stack's, gives {live}."
-        )
+        message = f"The stack asks for driver {written}, but the cluster's own GPU operator gives {live}."
         yield error(
             RULE, path if plan.spec.driver else "operators.driver", message, "Remove `driver`, or change the cluster's."
         )

@@ -110,7 +110,7 @@ class Installer:
         wait: bool = False,
         login: Mapping[str, Any] | None = None,
     ) -> pulumi.Resource:
-        """Helm's wait covers DaemonSets, so it would time out on a GPU node that is still booting. Gates wait instead."""
+        """Helm's wait covers DaemonSets, and would time out on a GPU node that is still booting. Gates wait."""
         namespace = self.namespace(part.release_namespace, part.privileged)
         release: pulumi.Resource = Release(
             f"{self.name}-{part.release}",

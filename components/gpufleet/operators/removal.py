@@ -69,7 +69,7 @@ def _needed_by(api: KubeApi, tenancy: Tenancy, entry: ledger.Entry, others: ledg
 
 
 def remove_parts(api: KubeApi, parts: Sequence[Part], digest: str) -> None:
-    """Last in, first out: NFD's labels hold the GPU operator's pods in place. CRDs stay, as they do with Helm and OLM."""
+    """Last in, first out: NFD's labels hold the GPU operator's pods in place. CRDs stay, as with Helm and OLM."""
     ours = {STACK_LABEL: digest}
     for part in reversed(parts):
         say(f"Uninstalling {part.title}")

@@ -49,7 +49,8 @@ class Setup:
 
     @property
     def has_prometheus_crds(self) -> bool:
-        return crd_name(PROMETHEUS_RULE) in self.installed.crds
+        """OpenShift is assumed to, when the cluster was not read."""
+        return crd_name(PROMETHEUS_RULE) in self.installed.crds or (self.on_openshift and not self.installed.namespaces)
 
     def part(self, key: str) -> Part:
         return PARTS[self.cluster.platform][key]

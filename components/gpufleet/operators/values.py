@@ -64,7 +64,7 @@ def gpu_settings(setup: Setup) -> Values:
     }
     # NVIDIADrivers from the first day: moving to them later, for a pool that needs its own, restarts every driver.
     if setup.on_openshift:
-        operands = dict.fromkeys(("toolkit", "devicePlugin", "dcgm", "gfd", "nodeStatusExporter"), {"enabled": True})
+        operands = {key: {"enabled": True} for key in ("toolkit", "devicePlugin", "dcgm", "gfd", "nodeStatusExporter")}
         policy = {"operator": {"use_ocp_driver_toolkit": True}, "driver": {"useNvidiaDriverCRD": True}}
         return without_nulls(merged(common, operands, policy, operators.gpu.values))
     chart = {

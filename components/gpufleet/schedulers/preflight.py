@@ -100,8 +100,10 @@ def _prerequisites(setup: Setup, scheduler: SchedulerSpec) -> Iterator[Finding |
             _PREREQUISITE, "scheduler.ingressClass", message, f"Write one of: {', '.join(installed.ingress_classes)}."
         )
     elif not installed.ingress_classes:
-        message = "The cluster has no ingress controller, so nothing will answer at Run:ai's cluster URL."
-        yield warning(
+        message = (
+            "Run:ai needs an ingress controller to answer at its cluster URL, and the cluster has no IngressClass."
+        )
+        yield error(
             _PREREQUISITE, "scheduler.ingressClass", message, "Install one, such as HAProxy, and name its class."
         )
     if not installed.runai_tls and not dig(scheduler.values, "researcherService", "ingress", "tlsSecret"):

@@ -37,7 +37,7 @@ class SchedulerSpec(PartSpec):
     ingress_class: DnsName | None = None
     """The IngressClass that Run:ai uses. Not on ROSA, which has routes."""
     prometheus: PartSpec = Field(default_factory=PartSpec)
-    """kube-prometheus-stack, which Run:ai needs. It is installed on OKE unless the cluster has Prometheus's operator."""
+    """kube-prometheus-stack, which Run:ai needs. On OKE it is installed unless the cluster has its operator."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
