@@ -32,7 +32,6 @@ def await_gpus(
                 waiting,
                 lambda pool, cloud: pool_causes(pool, cloud, view),
                 spare=lambda pool: max(pool.least, len(tallies[pool.key].joined)) - pool.needed,
-                ask_cloud=any(len(tallies[pool.key].ready) < pool.needed for pool in waiting),
             )
             return Pending(progress)
         serving = {pool.key: _serving(pool, tallies[pool.key]) for pool in pools}

@@ -41,6 +41,10 @@ def with_cloud(cloud: CloudPool | None, from_cluster: Sequence[Cause]) -> list[C
     ]
 
 
+def cloud_may_explain(cause: Cause) -> bool:
+    return cause.finding.rule in _EXPLAINED_BY
+
+
 def _explanations(rule: str) -> set[str]:
     return {rule, *_EXPLAINED_BY.get(rule, ())}
 

@@ -19,8 +19,8 @@ from gpufleet.health.waiting import Done, Pending
 from gpufleet.health.wanted import WantedPool
 from gpufleet.kube.api import JOB, Kind, KubeApi, KubeError, Object
 
-# The pauses before further tries. A plugin may be restarting; RDMA ports take ten minutes to authenticate.
-_RETRY_PAUSES = {jobs.VECTOR_ADD: (5, 30), jobs.FABRIC: (10, 120, 480)}
+# The pauses before further tries. A plugin may be restarting; a new node's RDMA ports may yet authenticate.
+_RETRY_PAUSES = {jobs.VECTOR_ADD: (5, 30), jobs.FABRIC: (15, 60)}
 _STAGES = {jobs.VECTOR_ADD: "Vector-add has not passed", jobs.FABRIC: "The fabric test has not passed"}
 
 

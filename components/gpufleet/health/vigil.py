@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from gpufleet.findings import Finding, Refusal
 from gpufleet.health.cause import Cause, Patience
 from gpufleet.health.cloud import CloudPool
-from gpufleet.health.diagnosis import cloud_unread, with_cloud
+from gpufleet.health.diagnosis import cloud_may_explain, cloud_unread, with_cloud
 from gpufleet.health.gate import Pace
 from gpufleet.health.objects import some
 from gpufleet.health.waiting import HELD_BACK, GateFailed, duration
@@ -13,7 +13,7 @@ from gpufleet.health.wanted import WantedPool
 
 Inspect = Callable[[], Sequence[CloudPool]]
 Diagnose = Callable[[WantedPool, CloudPool | None], list[Cause]]
-_SHORTEST_GAP, _LONGEST_GAP = 3.0, 120.0
+_SHORTEST_GAP, _LONGEST_GAP = 5.0, 120.0
 _GAP_SHARE = 0.25
 
 
@@ -37,7 +37,6 @@ class Vigil:
         waiting: Sequence[WantedPool],
         diagnose: Diagnose,
         spare: Callable[[WantedPool], int] = lambda _: 0,
-        ask_cloud: bool = False,
     ) -> None:
         """Raises `GateFailed` for a pool that is out of time, or that has lost more nodes than it can `spare`."""
         if late := [pool for pool in waiting if self.elapsed >= pool.timeout]:
@@ -46,7 +45,8 @@ class Vigil:
             raise self.failure(headline, waiting, diagnose)
         if self._pace.clock() - self._looked < min(max(_SHORTEST_GAP, self.elapsed * _GAP_SHARE), _LONGEST_GAP):
             return
-        clouds, _ = self._clouds() if ask_cloud else ({}, [])
+        worth_asking = any(cloud_may_explain(cause) for pool in waiting for cause in diagnose(pool, None))
+        clouds, _ = self._clouds() if worth_asking else ({}, [])
         causes = {pool.key: _both(pool, clouds, diagnose) for pool in waiting}
         self._looked = self._pace.clock()
         everything = [cause for found in causes.values() for cause in found]
@@ -61,7 +61,7 @@ class Vigil:
         findings = [cause.finding for pool in pools for cause in _both(pool, clouds, diagnose)]
         bills = [f"{cloud.billed} ({key})" for key, cloud in clouds.items() if cloud.billed]
         billed = f"Still running, and billed: {', '.join(bills)}.\n" if bills else ""
-        return GateFailed(headline, [*findings, *unread], f"{billed}{HELD_BACK}")
+        return GateFailed(headline, [*dict.fromkeys(findings), *unread], f"{billed}{HELD_BACK}")
 
     def _clouds(self) -> tuple[dict[str, CloudPool], list[Finding]]:
         try:
