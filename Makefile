@@ -11,6 +11,7 @@ setup: .venv/.installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraints constraints.txt \
 		--editable '.[sandbox]' --group dev
+	$(BIN)/python -m compileall -q components policies cli sandbox
 	touch $@
 
 demo: setup

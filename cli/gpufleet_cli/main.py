@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import typer
 
+from gpufleet.collector import collect_seldom
 from gpufleet.findings import Refusal
 
 COMMANDS = ("check", "doctor", "sandbox", "ephemeral", "reap", "recover", "init", "catalog", "schema", "bootstrap")
@@ -25,6 +26,7 @@ for _name in COMMANDS:
 
 
 def main() -> None:
+    collect_seldom()
     try:
         app()
     except Refusal as refusal:

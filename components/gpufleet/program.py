@@ -10,6 +10,7 @@ from typing import Any
 import pulumi
 from pulumi.runtime.config import get_config_env, is_config_secret
 
+from gpufleet.collector import collect_seldom
 from gpufleet.findings import Refusal
 from gpufleet.interrupted import check_interrupted
 from gpufleet.report import report
@@ -21,6 +22,7 @@ from gpufleet.stack import Stack
 
 
 def run() -> None:
+    collect_seldom()
     config = get_config_env()
     raw = _fleet_value(config)
     file = _source_of(raw)
