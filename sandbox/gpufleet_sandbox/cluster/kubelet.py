@@ -70,7 +70,7 @@ class Kubelets:
         if uid not in self._records and (refusal := _refusal(pod, node)):
             state.store.report(POD, pod, phase="Failed", reason="UnexpectedAdmissionError", message=refusal)
             return
-        record = self._records.setdefault(uid, _Record())
+        record = self._records[uid] = self._records.get(uid) or _Record()
         initial = spec.get("initContainers") or []
         obstacle = None if record.started else _obstacle(state, host, pod)
         held = obstacle and waiting("PodInitializing" if initial else "ContainerCreating")

@@ -32,6 +32,7 @@ from gpufleet_sandbox.cluster.objects import is_deleting, is_ready, name_of, nam
 from gpufleet_sandbox.cluster.repository import Repository
 from gpufleet_sandbox.cluster.state import State, collect_garbage
 from gpufleet_sandbox.cluster.store import Store
+from gpufleet_sandbox.cluster.world import ClusterWorld
 from gpufleet_sandbox.machines import Machine
 from gpufleet_sandbox.serving import Server
 from gpufleet_sandbox.simulation import Context, Simulator
@@ -57,9 +58,9 @@ class ClusterSimulator(Simulator):
         self._cleanup.callback(self._store.stop)
         tls = write_certificate(context.directory, "kubelet")
         kubelet = self._serve(
-            endpoint.TlsServer(Request.application(lambda r: endpoint.answer(self._state, self._kubelets, r)), tls)
+            Server(Request.application(lambda r: endpoint.answer(self._state, self._kubelets, r)), tls)
         )
-        self._state = State(context, self._store, int(kubelet.rpartition(":")[2]))
+        self._state = State(context, self._store, int(kubelet.rpartition(":")[2]), context.world.section(ClusterWorld))
         webhook = {"url": f"{kubelet}/kueue", "caBundle": base64.b64encode(tls.certificate.read_bytes()).decode()}
         self._repository = self._serve(Server(Request.application(Repository(context, webhook).answer)))
 
@@ -107,7 +108,7 @@ class ClusterSimulator(Simulator):
         self._working = True
         time.sleep(_GATHER_SECONDS)
         self._news = self._store.overtaken = False
-        self._seen, state.due = outside, math.inf
+        self._seen, state.due, state.world = outside, math.inf, self.context.world.section(ClusterWorld)
         machines = [*history.workers(state), *self.context.machines.running()]
         controllers = (
             partial(nodes.reconcile, machines=machines),

@@ -26,12 +26,9 @@ class State:
     context: Context
     store: Store
     kubelet_port: int
+    world: ClusterWorld  # as it was when this pass began
     hosts: dict[str, Host] = field(default_factory=dict)  # by node name
     due: float = math.inf  # when time alone next changes something
-
-    @property
-    def world(self) -> ClusterWorld:
-        return self.context.world.section(ClusterWorld)
 
     @property
     def openshift(self) -> bool:
