@@ -32,7 +32,7 @@ def survey(spec: FleetSpec, stack: Stack) -> Survey:
         return Survey(facts, findings=findings)
 
     from gpufleet.kube.login import unborn
-    from gpufleet.operators.preflight import preflight
+    from gpufleet.operators.installed import Installed
 
     locator, installed = Locator(), None
     try:
@@ -40,10 +40,10 @@ def survey(spec: FleetSpec, stack: Stack) -> Survey:
             locator, installed, access_findings = _read_cluster(spec, stack, cluster)
             findings += access_findings
         else:
-            locator = unborn(spec.kubernetes)
+            locator, installed = unborn(spec.kubernetes), Installed()
     except Refusal as refusal:
         findings += refusal.findings
-    return Survey(facts, cluster, locator, installed, findings + preflight(spec, stack, cluster, installed))
+    return Survey(facts, cluster, locator, installed, findings + _software_findings(spec, stack, cluster, installed))
 
 
 def assume(spec: FleetSpec, stack: Stack) -> Survey:
@@ -54,15 +54,20 @@ def assume(spec: FleetSpec, stack: Stack) -> Survey:
     if cluster is None:
         return Survey(facts, findings=findings)
 
-    from gpufleet.operators.preflight import preflight
-
     not_read = unchecked(
         "cluster-access",
         "kubernetes",
         "Assumed that the cluster's API is yours to change, and holds no operator that clashes with ours.",
         "Run `gpufleet check --live`.",
     )
-    return Survey(facts, cluster, findings=[*findings, not_read, *preflight(spec, stack, cluster, None)])
+    return Survey(facts, cluster, findings=[*findings, not_read, *_software_findings(spec, stack, cluster, None)])
+
+
+def _software_findings(spec: FleetSpec, stack: Stack, cluster: Cluster, installed: "Installed | None") -> list[Finding]:
+    from gpufleet.operators import preflight as operators
+    from gpufleet.schedulers import preflight as schedulers
+
+    return operators.preflight(spec, stack, cluster, installed) + schedulers.preflight(spec, stack, cluster, installed)
 
 
 def _read_cluster(spec: FleetSpec, stack: Stack, cluster: Cluster) -> tuple[Locator, "Installed", list[Finding]]:

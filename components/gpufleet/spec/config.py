@@ -12,6 +12,7 @@ SECRETS = {
     "kubeconfig": "A kubeconfig's text, in place of your own files.",
     "runaiClientSecret": "Run:ai 2.x's cluster credential.",
     "runaiBootstrapToken": "Run:ai 3.x's cluster credential.",
+    "runaiNgcKey": "An NGC key, for the paid edition of Run:ai's chart and images.",
     "tensoroperaApiKey": "The TensorOpera operator's key.",
     "renderToken": "The Render network's token, for TensorOpera hosts.",
 }
