@@ -26,6 +26,7 @@ _CLIENTS = {
     "objects": "oci.object_storage:ObjectStorageClient",
     "files": "oci.file_storage:FileStorageClient",
     "lustre": "oci.lustre_file_storage:LustreFileStorageClient",
+    "kms": "oci.key_management:KmsVaultClient",
     "volumes": "oci.core:BlockstorageClient",
     "work": "oci.work_requests:WorkRequestClient",
 }

@@ -13,6 +13,9 @@ _LISTS = {
     "InstanceConfiguration": ("pools", "list_instance_configurations"),
     "ComputeCluster": ("compute", "list_compute_clusters"),
     "Instance": ("compute", "list_instances"),
+    "Volume": ("volumes", "list_volumes"),
+    "FileStorageLustreFileSystem": ("lustre", "list_lustre_file_systems"),
+    "Vault": ("kms", "list_vaults"),
     "Cluster": ("oke", "list_clusters"),
     "NodePool": ("oke", "list_node_pools"),
     "Vcn": ("network", "list_vcns"),
@@ -44,5 +47,6 @@ def tagged_ids(
             for compartment in ([session.tenancy] if kind == "DynamicGroup" else dict.fromkeys(compartments))
             for found in session.list(*_LISTS[kind], compartment_id=compartment)
             if (found.get("freeformTags") or {}).get(STACK_TAG) == mark
-            and found.get("lifecycleState") not in (*GONE, "DETACHING", "DETACHED")
+            and found.get("lifecycleState")
+            not in (*GONE, "DETACHING", "DETACHED", "SCHEDULING_DELETION", "PENDING_DELETION")
         }

@@ -27,7 +27,7 @@ def as_request(value: Any) -> Any:
 
 
 class Stored(Handler):
-    """Override `make`, `change`, `end` and `outputs`, which run under the tenancy's lock and may raise `ServiceError`."""
+    """Override `make`, `change`, `end` and `outputs`. They hold the tenancy's lock, and may raise `ServiceError`."""
 
     def __init__(self, tenancy: Tenancy, kind: str, replace_on: Collection[str] = ()) -> None:
         self.tenancy, self.kind, self.replace_on = tenancy, kind, replace_on
