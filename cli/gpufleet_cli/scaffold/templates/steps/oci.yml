@@ -1,4 +1,4 @@
-# An API key, as the token that OCI gives for an OIDC one lasts an hour, and would end before the destroy.
+# An API key, as the user token that OCI gives for an OIDC one lasts an hour, and would end before the destroy.
 - name: Log in to OCI
   env:
     PRIVATE_KEY: ${{ secrets.OCI_PRIVATE_KEY }}
