@@ -17,6 +17,7 @@ from gpufleet_sandbox.sandbox import Sandbox
 from gpufleet_sandbox.world import parse_world
 
 STACKS = Path(__file__).parents[2] / "stacks"
+EXAMPLES = sorted(path.stem.removeprefix("Pulumi.") for path in STACKS.glob("Pulumi.*.yaml"))
 TIMEOUT = 900
 
 
