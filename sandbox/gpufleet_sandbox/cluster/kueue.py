@@ -23,8 +23,8 @@ from gpufleet_sandbox.cluster.state import State
 _QUEUE = "kueue.x-k8s.io/queue-name"
 _IN_USE = "kueue.x-k8s.io/resource-in-use"
 _ADMISSION = "gpufleet/simulated-admission"  # stands for the Workload object: each `<ClusterQueue>/<flavor>`
-_UNITS = {"m": Decimal("0.001"), "": 1} | {
-    unit + binary: (1024 if binary else 1000) ** power
+_UNITS = {"m": Decimal("0.001"), "": Decimal(1)} | {
+    unit + binary: Decimal(1024 if binary else 1000) ** power
     for power, pair in enumerate(("kK", "MM", "GG", "TT", "PP", "EE"), start=1)
     for unit, binary in zip(pair, ("", "i"), strict=True)
 }

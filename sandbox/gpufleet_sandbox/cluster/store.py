@@ -139,7 +139,7 @@ class Store:
     def _call(self, method: str, path: str, body: Object | None = None, content_type: str = "json") -> Object:
         with self._calling:
             try:
-                self._send(self._connection, method, path, body and json.dumps(body), content_type)
+                self._send(self._connection, method, path, json.dumps(body) if body else None, content_type)
                 response = self._connection.getresponse()
                 text = response.read().decode()
             except (OSError, HTTPException) as failure:
