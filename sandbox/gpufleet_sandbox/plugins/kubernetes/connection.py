@@ -23,11 +23,15 @@ class ApiError(ProviderError):
         self.status = status
 
 
-def kubeconfig_text(setting: str | None) -> str:
-    """The setting is one path or the content. As in the real provider, a list of paths is neither."""
-    source = setting or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    path = os.path.expanduser(source)  # noqa: PTH111 (pathlib raises on content that is too long for a path)
-    return Path(path).read_text(encoding="utf-8") if os.path.isfile(path) else source  # noqa: PTH113
+def login_of(config: Properties) -> kubeconfigs.Connection:
+    """`kubeconfig` is one path or the content; as in the real provider, a list of paths is neither."""
+    setting = config.get("kubeconfig") or ""
+    path = os.path.expanduser(setting)  # noqa: PTH111 (pathlib raises on content that is too long for a path)
+    text = Path(path).read_text(encoding="utf-8") if os.path.isfile(path) else setting  # noqa: PTH113
+    try:
+        return kubeconfigs.load_kubeconfig(text).connection(config.get("context"))
+    except KubeError as failure:
+        raise ProviderError(f"configured Kubernetes cluster is unreachable: {failure}") from None
 
 
 def require_loopback(url: str, what: str) -> None:
@@ -37,19 +41,10 @@ def require_loopback(url: str, what: str) -> None:
 
 @dataclass
 class Connection:
-    kubeconfig: str
-    context: str | None
-
-    @cached_property
-    def login(self) -> kubeconfigs.Connection:
-        try:
-            return kubeconfigs.load_kubeconfig(self.kubeconfig).connection(self.context)
-        except KubeError as failure:
-            raise ProviderError(f"configured Kubernetes cluster is unreachable: {failure}") from None
+    login: kubeconfigs.Connection
 
     @cached_property
     def _http(self) -> httpx.Client:
-        require_loopback(self.login.server, "the cluster")
         return open_client(self.login, credential_of(self.login), 60)
 
     def call(self, method: str, path: str, **request: Any) -> Properties:
@@ -82,8 +77,9 @@ class Connection:
 
 class Connections:
     def __init__(self) -> None:
-        self._open: dict[tuple[str, str | None], Connection] = {}
+        self._open: dict[str, Connection] = {}
 
     def to(self, config: Properties) -> Connection:
-        key = (kubeconfig_text(config.get("kubeconfig")), config.get("context"))
-        return self._open.setdefault(key, Connection(*key))
+        login = login_of(config)
+        require_loopback(login.server, "the cluster")
+        return self._open.setdefault(repr((login.cluster, login.user)), Connection(login))

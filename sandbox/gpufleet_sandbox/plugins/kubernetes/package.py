@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gpufleet_sandbox.plugins.handler import UNKNOWN, Handler, Package, Properties, ProviderError
-from gpufleet_sandbox.plugins.kubernetes.connection import Connection, Connections, kubeconfig_text
+from gpufleet_sandbox.plugins.kubernetes.connection import Connections, login_of
 from gpufleet_sandbox.plugins.kubernetes.objects import ObjectHandler, PatchHandler, SecretHandler
 from gpufleet_sandbox.plugins.kubernetes.releases import ReleaseHandler
 
@@ -29,7 +29,7 @@ class KubernetesPackage(Package):
         if UNKNOWN in (new.get("kubeconfig"), new.get("context")):
             return changed
         try:
-            clusters = [Connection(kubeconfig_text(c.get("kubeconfig")), c.get("context")).login for c in (old, new)]
+            clusters = [login_of(config) for config in (old, new)]
         except ProviderError:
             return []
         return changed if clusters[0].cluster != clusters[1].cluster else []

@@ -110,15 +110,13 @@ class ReleaseHandler(Handler):
         self, resource: Resource, verb: str, *arguments: str, values: str = ""
     ) -> subprocess.CompletedProcess[str]:
         cluster = self._connections.to(resource.config)
-        require_loopback(cluster.login.server, "the cluster")
         namespace, _, name = _id(resource).partition("/")
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             files = [Path(folder, file) for file in ("kubeconfig", "in", "out", "err")]
             files[0].touch(0o600)
-            files[0].write_text(cluster.kubeconfig, encoding="utf-8")
+            files[0].write_text(cluster.login.as_kubeconfig(), encoding="utf-8")
             files[1].write_text(values)
-            login = [f"--kubeconfig={files[0]}", f"--kube-context={cluster.login.context}"]
-            argv = ["helm", verb, name, *arguments, f"--namespace={namespace}", "--qps=500", *login]
+            argv = ["helm", verb, name, *arguments, f"--namespace={namespace}", "--qps=500", f"--kubeconfig={files[0]}"]
             with (
                 files[1].open() as stdin,
                 files[2].open("w") as stdout,
