@@ -67,9 +67,13 @@ class Rehearsal:
             secrets.update(simulator.secrets())
         return secrets
 
+    @property
+    def state_folder(self) -> Path:
+        """Where the file backend keeps each stack of the project, as `<stack>.json`."""
+        return self.project.directory.parent / "state/.pulumi/stacks" / self.project.name
+
     def resources(self) -> list[dict[str, Any]]:
-        """Straight from the file backend."""
-        file = self.project.directory.parent / "state/.pulumi/stacks" / self.project.name / f"{self.project.stack}.json"
+        file = self.state_folder / f"{self.project.stack}.json"
         latest = json.loads(file.read_bytes())["checkpoint"].get("latest") if file.exists() else None
         return list((latest or {}).get("resources") or [])
 

@@ -12,7 +12,7 @@ from tests.support.processes import await_end, descendants
 
 GPUFLEET = Path(sys.executable).with_name("gpufleet")
 STACK = """\
-secretsprovider: awskms://alias/production
+encryptionsalt: v1:production
 environment: [production]
 config:
   aws:profile: production
@@ -20,7 +20,7 @@ config:
   gpufleet:renderToken: {secure: BBBB}
   gpufleet:fleet:
     rosa: {cluster: research}
-    kubernetes: {context: mine, endpoint: "https://127.0.0.1:9"}
+    kubernetes: {context: mine, endpoint: private}
     tags: {cost-centre: "0123"}
     pools:
       gpu: {type: g5.xlarge, size: 1}

@@ -2,6 +2,7 @@ import pytest
 
 from gpufleet_sandbox.plugins import sdk_types
 from gpufleet_sandbox.plugins.handler import UNKNOWN, ProviderError, Resource
+from gpufleet_sandbox.plugins.kubernetes import releases
 from gpufleet_sandbox.plugins.kubernetes.package import KubernetesPackage
 from gpufleet_sandbox.plugins.kubernetes.readiness import is_ready
 from gpufleet_sandbox.plugins.properties import changed_paths
@@ -39,7 +40,8 @@ def test_wait_for(wait_for, ready):
     assert is_ready({"metadata": {"annotations": {"pulumi.com/waitFor": wait_for}}}, {"status": status}) is ready
 
 
-def test_a_chart_that_is_not_on_this_machine_is_refused_unfetched(tmp_path):
+def test_a_chart_that_is_not_on_this_machine_is_refused_unfetched(tmp_path, monkeypatch):
+    monkeypatch.setattr(releases, "capture", lambda argv: pytest.fail(f"ran {argv}"))
     token = "kubernetes:helm.sh/v3:Release"
     release = Resource(token, "r", inputs={"chart": "c", "repositoryOpts": {"repo": "https://charts.invalid"}})
 

@@ -2,6 +2,8 @@
 
 import subprocess
 import time
+from contextlib import suppress
+from pathlib import Path
 
 
 def until(condition, what, seconds=300):
@@ -14,9 +16,19 @@ def until(condition, what, seconds=300):
 
 def processes():
     """The parent and command line of each process that has not ended, by its id."""
+    if Path("/proc/self/stat").exists():  # a slim container has no ps
+        return dict(filter(None, map(_from_proc, Path("/proc").glob("[0-9]*"))))
     listed = subprocess.check_output(["ps", "-A", "-ww", "-o", "pid=,ppid=,stat=,args="], text=True, errors="replace")
     rows = [line.split(None, 3) for line in listed.splitlines()]
     return {int(row[0]): (int(row[1]), row[3]) for row in rows if len(row) == 4 and not row[2].startswith("Z")}
+
+
+def _from_proc(folder):
+    with suppress(OSError, ValueError):
+        state, parent = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:2]
+        if state != b"Z":
+            return int(folder.name), (int(parent), (folder / "cmdline").read_text(errors="replace").replace("\0", " "))
+    return None
 
 
 def descendants(pid):

@@ -59,6 +59,7 @@ class Rehearsal:
         self._inner = inner
         self.context = inner.context
         self.project = inner.project
+        self.state_folder = inner.state_folder
         self.stack = Stack(inner.project.name, inner.project.stack, inner.secrets())
 
     @property
