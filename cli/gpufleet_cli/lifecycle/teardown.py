@@ -28,7 +28,7 @@ class Teardown:
         self._prices = prices
         self._workspace: Workspace | None = None
         self._state = State({})
-        self._doubts: list[str] = []
+        self._doubts: set[str] = set()
         self.had_resources = False
 
     def run(self) -> bool:
@@ -49,32 +49,33 @@ class Teardown:
         return bool(spec and spec.oke and spec.oke.create)
 
     def _attempt(self, last: bool) -> bool:
+        """At the last try it goes on whatever could not be prepared, to stop the bill for the rest."""
         try:
-            self._engine.unlock()
-            self._state = State.read(self._engine, secrets=True)
-            self.had_resources |= bool(self._state.pending) or any(r.get("custom") for r in self._state.resources)
-            self._close_workspace()
-            if not self._repair(last):
-                return False
-            flags = ("--skip-preview", "--suppress-outputs", "--continue-on-error", "--remove")
-            if not self._engine.operate("destroy", *flags).succeeded:
-                return False
-        except EngineError as failure:
-            say(str(failure))
+            prepared = self._prepare(last)
+        except Exception as failure:
+            say(str(failure) if isinstance(failure, EngineError) else f"Could not repair the state: {failure!r}")
+            prepared = False
+            if last:
+                self._doubts |= {name_of(record) for step, record in self._state.pending if step == "creating"}
+        flags = ("--skip-preview", "--suppress-outputs", "--continue-on-error", "--remove")
+        if not ((prepared or last) and self._engine.operate("destroy", *flags).succeeded):
             return False
         self._engine.file.unlink(missing_ok=True)
         return True
 
-    def _repair(self, last: bool) -> bool:
-        """At the last try it goes on without what it could not look for, to stop the bill for the rest."""
-        if not self._state.pending and not any(record.get("protect") for record in self._state.resources):
+    def _prepare(self, last: bool) -> bool:
+        self._engine.unlock()
+        state = self._state = State.read(self._engine, secrets=True)
+        self.had_resources |= bool(state.pending) or any(record.get("custom") for record in state.resources)
+        self._close_workspace()
+        if not state.pending and not any(record.get("protect") for record in state.resources):
             return True
-        recovery = plan_recovery(self._state, self._mark.spec, self._engine.stack)
+        recovery = plan_recovery(state, self._mark.spec, self._engine.stack)
         for note in recovery.notes():
             say(note)
         if recovery.unread and not last:
             return False
-        self._doubts += [name_of(record) for record, _ in recovery.unread]
+        self._doubts |= {name_of(record) for record, _ in recovery.unread}
         for record in recovery.state.resources:
             record.pop("protect", None)
         apply_recovery(self._engine, recovery)
@@ -104,7 +105,7 @@ class Teardown:
         if (spec := self._mark.spec) is None:
             return None
         try:
-            pools = target_of(spec).tagged_pools(spec)
+            pools = target_of(spec).tagged_pools(spec) if spec.cloud else []
         except Refusal as refusal:
             say(f"Not checked: whether the cloud still has a pool of this stack. {refusal}")
             return None
@@ -118,7 +119,7 @@ class Teardown:
             lines.append(f"Its pools may still be billed: {describe_rate(self._mark.spec, self._prices)}.")
         elif pools is not None:
             lines.append("None of its GPU pools is still billed.")
-        lines += [f"May exist, and is in no state: {name}" for name in self._doubts]
+        lines += [f"May exist, and is in no state: {name}" for name in sorted(self._doubts)]
         if destroyed:
             lines.append(f"The stack is gone. Delete by hand what is tagged {STACK_TAG}={self._engine.stack.mark}.")
         else:
