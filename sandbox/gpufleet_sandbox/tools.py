@@ -110,5 +110,6 @@ async def _download(tools: Toolset, channel: str, prefix: Path, downloads: Path,
             received[download_idx] = progress
             bar.update(task, completed=sum(received.values()))
 
-    await rattler.install(list(newest.values()), prefix, downloads, show_progress=False, reporter=Reporter())
+    reporter = Reporter()  # type: ignore[abstract]  # the other callbacks do nothing, as we want
+    await rattler.install(list(newest.values()), prefix, downloads, show_progress=False, reporter=reporter)
     bar.update(task, completed=total)

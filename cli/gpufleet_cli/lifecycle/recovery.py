@@ -11,7 +11,14 @@ from gpufleet.stack import Stack
 from gpufleet.target import target_of
 from gpufleet_cli.lifecycle.engine import Engine
 from gpufleet_cli.lifecycle.state import Record, State, name_of
-from gpufleet_cli.lifecycle.strays import RELEASE_TYPE, UNFINISHED, cloud_stray, free_release, kubernetes_stray
+from gpufleet_cli.lifecycle.strays import (
+    RELEASE_TYPE,
+    UNFINISHED,
+    cloud_stray,
+    dynamic_stray,
+    free_release,
+    kubernetes_stray,
+)
 
 
 @dataclass
@@ -28,7 +35,7 @@ class Recovery:
     def notes(self) -> list[str]:
         return [
             *(f"Found {name_of(record)}, and added it to the state as {record['id']}." for record in self.found),
-            *(f"{name_of(record)} was never made." for record in self.never_made),
+            *(f"{name_of(record)} left nothing behind." for record in self.never_made),
             *(
                 f"Not checked: gpufleet cannot look for {name_of(one)}. If it exists, delete it."
                 for one in self.unlisted
@@ -50,8 +57,10 @@ def plan_recovery(before: State, spec: FleetSpec | None, stack: Stack) -> Recove
         try:
             if token.startswith("kubernetes:"):
                 stray = kubernetes_stray(record, _api(state, record))
-            elif token.startswith(("pulumi:", "pulumi-python:")):
-                continue  # ours are safe to create again, and sweep up after themselves
+            elif token.startswith("pulumi-python:"):
+                stray = dynamic_stray(record)
+            elif token.startswith("pulumi:"):
+                continue
             else:
                 if token not in listed:
                     listed[token] = target_of(spec).tagged_ids(spec, stack, token) if spec else None

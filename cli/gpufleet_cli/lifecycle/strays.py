@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import pickle
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -23,6 +24,17 @@ def cloud_stray(record: Record, tagged: Mapping[str, Mapping[str, str]], taken: 
         if id not in taken and tags.items() <= live.items() and (not name or live.get("", name) == name):
             return {**record, "id": id, "outputs": {**record.get("inputs", {}), "id": id}}
     return None
+
+
+def dynamic_stray(record: Record) -> Record | None:
+    """A dynamic provider whose create can leave something behind has a method `recover`, which reads what it left."""
+    inputs = plain(record["inputs"])
+    provider = pickle.loads(base64.b64decode(inputs["__provider"]))  # as Pulumi does with the same state
+    if not hasattr(provider, "recover") or (made := provider.recover(inputs)) is None:
+        return None
+    # What came from an input stays as the state has it, which may be secret.
+    fresh = {key: value for key, value in made.outs.items() if value != inputs.get(key)}
+    return {**record, "id": made.id, "outputs": {**record["inputs"], **fresh}}
 
 
 def kubernetes_stray(record: Record, api: KubeApi) -> Record | None:
