@@ -54,8 +54,22 @@ def test_a_missing_program_is_127_with_no_traceback():
 
 @pytest.mark.parametrize(
     "name",
-    "AWS_PROFILE AWS_WEB_IDENTITY_TOKEN_FILE OCI_CONFIG_FILE OCM_CONFIG ROSA_TOKEN KUBECONFIG KUBERNETES_SERVICE_HOST "
-    "PULUMI_BACKEND_URL ACTIONS_ID_TOKEN_REQUEST_URL GITHUB_TOKEN GITHUB_ENV CI_JOB_JWT SSH_AUTH_SOCK db_password".split(),
+    [
+        "AWS_PROFILE",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "OCI_CONFIG_FILE",
+        "OCM_CONFIG",
+        "ROSA_TOKEN",
+        "KUBECONFIG",
+        "KUBERNETES_SERVICE_HOST",
+        "PULUMI_BACKEND_URL",
+        "ACTIONS_ID_TOKEN_REQUEST_URL",
+        "GITHUB_TOKEN",
+        "GITHUB_ENV",
+        "CI_JOB_JWT",
+        "SSH_AUTH_SOCK",
+        "db_password",
+    ],
 )
 def test_credentials_are_withheld(name):
     assert without_credentials({name: "x", "PATH": "/bin", "TOKENIZERS_PARALLELISM": "1"}) == {
