@@ -104,11 +104,8 @@ def compare(label: str, before: Version | None, after: Version) -> Comparison:
 
 def _change(old: PoolCost, new: PoolCost, holders: list[Resource], plans: Replacements) -> PoolChange | None:
     keys = tuple(_changed_keys(old.spec, new.spec, depth=1))
-    gone = [holder for holder in holders if plans.successor(holder) is None]
-    # Where each machine is a resource, a smaller pool has fewer of them.
-    fewer = len(holders) == old.nodes.most and len(gone) == old.nodes.most - new.nodes.most
     action: Action
-    if any(plans.ends(holder) for holder in holders if not (fewer and plans.successor(holder) is None)):
+    if any(map(plans.ends, holders)):
         action = "replaced"
     elif new.nodes.most < old.nodes.most or new.nodes.least < old.nodes.least:
         action = "shrunk"

@@ -13,6 +13,7 @@ from gpufleet_policies.rule import WHOLE_STACK, Fault, Program, Rule
 from gpufleet_policies.unknowns import CannotTell
 from gpufleet_policies.views.graph import FLEET, is_within
 from gpufleet_policies.views.launches import Launch
+from gpufleet_policies.views.software import stack_path
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Judge:
             yield Verdict(STALE_EXEMPTION, "error", "", f"{about} {problem}.", fix, resource=exemption.resource)
 
     def _is_exempt(self, rule: Rule, resource: Resource, program: Program) -> bool:
-        path = program.graph.stack_path(resource)
+        path = stack_path(program.graph, resource)
         names = (resource.name, resource.urn, path if path.startswith("pools.") else None)
         fitting = {
             exemption
@@ -108,10 +109,10 @@ def _outcomes(rule: Rule, subject: Any, program: Program) -> Iterator[Fault | Ca
 
 
 def _verdict(rule: Rule, resource: Resource, outcome: Fault | CannotTell, program: Program) -> Verdict:
-    path = program.graph.stack_path(resource)
+    path = stack_path(program.graph, resource)
     if rule.path and (is_within(resource, FLEET) or (resource is WHOLE_STACK and program.graph.of_type(FLEET))):
         path = rule.path
-    elif isinstance(outcome, Fault) and outcome.key and path.startswith("pools."):
+    elif isinstance(outcome, Fault) and outcome.key and "." in path:
         path = f"{path}.{outcome.key}"
     return Verdict(
         rule.id,

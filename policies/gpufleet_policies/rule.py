@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from gpufleet_policies.config import Facts, Level, PolicyConfig, Section
 from gpufleet_policies.resources import Resource
 from gpufleet_policies.unknowns import CannotTell
+from gpufleet_policies.views.drivers import Drivers
 from gpufleet_policies.views.graph import Graph, is_ours
 from gpufleet_policies.views.launches import Launch, read_launches
 from gpufleet_policies.views.pools import Pool, read_pools
@@ -20,7 +21,7 @@ WHOLE_STACK = Resource(urn="", type="", name="stack", inputs={})
 @dataclass(frozen=True)
 class Fault:
     message: str
-    key: str = ""  # the pool's key that is to blame, such as `size`
+    key: str = ""  # the key that is to blame, under the resource's own in a stack file, such as `size`
     fix: str = ""  # in place of the rule's own
 
 
@@ -42,6 +43,10 @@ class Program:
     @cached_property
     def launches(self) -> list[Launch]:
         return list(read_launches(self.graph))
+
+    @cached_property
+    def drivers(self) -> Drivers:
+        return Drivers(self.graph)
 
     @cached_property
     def pools(self) -> list[Pool]:

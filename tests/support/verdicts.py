@@ -5,7 +5,7 @@ import re
 # The engine's heading, the policy's description, then the finding as `Finding.__str__` prints it.
 _VIOLATION = re.compile(
     r"\[(?P<level>mandatory|advisory)\] +(?:\[severity: \w+\] +)?(?P<policy>[\w-]+)\b.*\n.*\n"
-    r" *(?:Not checked: )?(?:(?P<path>[a-z][\w.-]*): )?.* \[(?P<rule>[\w-]+)\] *$",
+    r" *(?:Not checked: )?(?:(?P<path>[a-z]\S*): )?.* \[(?P<rule>[\w-]+)\] *$",
     re.MULTILINE,
 )
 

@@ -132,7 +132,8 @@ def _ssh_sources(firewall: Resource) -> Iterator[Any]:
         direction = known(firewall.get("direction") or firewall.get("type"), "a firewall rule's direction")
         admitted = [firewall.inputs] if str(direction).lower() != "egress" else []
     for entry in admitted:
-        if _covers_ssh(known(entry, "a firewall rule")):
+        from_group = known(entry, "a firewall rule").get("sourceType") == "NETWORK_SECURITY_GROUP"
+        if not from_group and _covers_ssh(entry):
             for key in ("cidrBlocks", "ipv6CidrBlocks"):
                 yield from entries(entry.get(key), f"`{key}`")
             yield from (entry.get(key) for key in ("cidrIpv4", "cidrIpv6", "source"))

@@ -45,7 +45,7 @@ def pinned_chart(release: Release, program: Program) -> Outcomes:
     if re.search(rf"^[./]|\.tgz$|@sha256:|:{_EXACT_VERSION}$", chart):
         return
     if known(version, "the chart's version"):
-        yield Fault(f"The version of {release.chart}, {version!r}, is a range.")
+        yield Fault(f"The version of {release.chart}, {version!r}, is a range.", "version")
     else:
         yield Fault(f"The chart {release.chart} has no version, so it follows the newest.")
 

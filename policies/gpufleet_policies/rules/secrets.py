@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpufleet_policies.resources import UNKNOWN
+from gpufleet_policies.resources import UNKNOWN, Resource
 from gpufleet_policies.rule import Fault, Outcomes, Program, guarded_launches, rule
 from gpufleet_policies.unknowns import CannotTell, known, mapping
 from gpufleet_policies.views.launches import Launch
-from gpufleet_policies.views.software import Release, releases
+from gpufleet_policies.views.software import CLUSTER_POLICY, HELM_TYPES, OPENSHIFT_NFD
 
 _EC2_USER_DATA, _OCI_METADATA = 16384, 32000
 _ROOM_FOR_UNKNOWNS = 4000  # a cluster's certificate and a few ids
@@ -87,17 +87,18 @@ def _is_literal(assignment: re.Match[str]) -> bool:
 
 @rule(
     "helm-credential",
-    lambda program: releases(program.graph),
+    lambda program: program.graph.of_type(*HELM_TYPES, CLUSTER_POLICY, OPENSHIFT_NFD),
     "Put it in a Kubernetes Secret, and give the chart that Secret's name.",
 )
-def helm_credential(release: Release, program: Program) -> Outcomes:
+def helm_credential(resource: Resource, program: Program) -> Outcomes:
     """Helm values hold no credential.
 
     Helm keeps every revision's values in the cluster, where `helm get values` shows them, even if Pulumi marks them
-    secret. The rule goes by the key's name, and lets through keys that refer to a Secret.
+    secret. The rule goes by the key's name, and lets through keys that refer to a Secret. It also reads the specs of
+    a ClusterPolicy and a NodeFeatureDiscovery, which take the place of values on OpenShift.
     """
-    yield from _credential_keys(release.resource.get("values"), ())
-    if release.resource.get("valueYamlFiles"):
+    yield from _credential_keys(resource.get("values" if resource.type in HELM_TYPES else "spec"), ())
+    if resource.get("valueYamlFiles"):
         raise CannotTell("Some values are in files, which a policy cannot read.", "Give them inline, as `values`.")
 
 
@@ -112,6 +113,6 @@ def _credential_keys(value: Any, path: tuple[str, ...]) -> Iterator[Fault | Cann
             yield from _credential_keys(item, (*path, str(index)))
     elif _SECRET_KEY.search(key) and not _REFERENCE_KEY.search(key):
         if value is UNKNOWN or (type(value) in (str, int) and value not in ("", "true", "false")):
-            yield Fault(f"The Helm value `{where}` looks like a credential.")
+            yield Fault(f"The value `{where}` looks like a credential.", f"values.{where}")
     elif value is UNKNOWN and not _REFERENCE_KEY.search(key):
         yield CannotTell(f"`{where}` is not known at preview.")

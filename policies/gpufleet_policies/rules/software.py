@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
 
 from gpufleet.catalog.gpus import gpu_model
 from gpufleet.catalog.versions import NEWEST_SET, PREINSTALLED, driver_branch, version_set
+from gpufleet.pools import DRIVER_LABEL
 from gpufleet_policies.resources import Resource
 from gpufleet_policies.rule import Fault, Outcomes, Program, gpu_launches, rule
 from gpufleet_policies.rules.fabric import fabric_route
-from gpufleet_policies.unknowns import CannotTell, flag, known, mapping
+from gpufleet_policies.unknowns import CannotTell, flag, known
 from gpufleet_policies.views.launches import Launch
 from gpufleet_policies.views.nodes import NodeTaint, blocking_taints, is_node, node_label
 from gpufleet_policies.views.software import (
     HELM_TYPES,
-    NVIDIA_DRIVER,
     OPENSHIFT_NFD,
     Daemon,
     Operator,
@@ -25,11 +25,11 @@ from gpufleet_policies.views.software import (
 )
 
 
-def _selects(selector: Any, launch: Launch) -> bool:
-    """NFD and the operator add their labels later, to every GPU node."""
-    wanted = mapping(selector, "a node selector")
-    ours = {key: value for key, value in wanted.items() if not re.match(r"nvidia\.com/gpu\.|feature\.node\.", key)}
-    return all(node_label(launch, key) == known(value, "a node selector") for key, value in ours.items())
+def _skips_driver(launch: Launch) -> bool:
+    """Nodes that may or may not carry the label are judged as if they got the driver."""
+    with suppress(CannotTell):
+        return bool(node_label(launch, DRIVER_LABEL) == "false")
+    return False
 
 
 def _one_cluster(resources: list[Resource]) -> None:
@@ -47,14 +47,19 @@ def taint_tolerations(launch: Launch, program: Program) -> Outcomes:
     """
     if not is_node(launch) or not (taints := blocking_taints(launch)):
         return
-    found = list(daemons(program.graph, on_fabric=fabric_route(launch, program) is not None))
+    drivers: list[Resource] = []
+    try:
+        drivers = [] if _skips_driver(launch) else program.drivers.serving(launch)
+    except CannotTell as doubt:
+        yield doubt
+    found = list(daemons(program.graph, drivers, on_fabric=fabric_route(launch, program) is not None))
     if not found:
         message = "The program installs neither NFD nor the GPU operator, so their tolerations are out of sight."
         raise CannotTell(message, "`gpufleet check --live` and `gpufleet doctor` read them from the cluster.")
     _one_cluster([daemon.resource for daemon in found])
     for daemon in found:
         try:
-            if _selects(daemon.selector, launch) and (refused := _untolerated(taints, daemon)):
+            if refused := _untolerated(taints, daemon):
                 fix = f"Add a toleration to `{daemon.setting}` of {daemon.resource.name}, or remove the taint."
                 yield Fault(f"{daemon.name} will not run on nodes tainted {', '.join(refused)}.", "taints", fix)
         except CannotTell as doubt:
@@ -117,11 +122,10 @@ def _drivers(launch: Launch, program: Program) -> Iterator[str]:
         message = "The program installs no GPU operator, so the driver is out of sight."
         raise CannotTell(message, "`gpufleet check --live` and `gpufleet doctor` read it from the cluster.")
     _one_cluster([operator.resource for operator in operators])
-    own = [d for d in program.graph.of_type(NVIDIA_DRIVER) if _selects(d.get("spec", "nodeSelector"), launch)]
-    if own:
-        yield from (str(known(driver.get("spec", "version"), "the driver's version")) for driver in own)
-    elif node_label(launch, "nvidia.com/gpu.deploy.driver") == "false":
+    if _skips_driver(launch):
         yield PREINSTALLED
+    elif own := program.drivers.serving(launch):
+        yield from (str(known(driver.get("spec", "version"), "the driver's version")) for driver in own)
     else:
         yield from (_cluster_driver(operator) for operator in operators)
 

@@ -7,6 +7,7 @@ from gpufleet_policies.resources import Resource
 
 FLEET = "gpufleet:index:GpuFleet"
 OPERATORS = "gpufleet:index:GpuOperators"
+SCHEDULER = "gpufleet:index:GpuScheduler"
 ROSA_POOL = "gpufleet:index:RosaGpuPool"
 OKE_POOL = "gpufleet:index:OkeGpuPool"
 HOST_POOL = "gpufleet:index:GpuHostPool"
@@ -48,14 +49,6 @@ class Graph:
 
     def provider(self, resource: Resource) -> Resource | None:
         return self.by_urn.get(resource.provider or "")
-
-    def stack_path(self, resource: Resource) -> str:
-        """The key of `gpufleet:fleet` that the resource comes from; empty outside a GpuFleet."""
-        if not is_within(resource, FLEET):
-            return ""
-        if (pool := self.pool_component(resource)) and pool.get("poolKey"):
-            return f"pools.{pool.get('poolKey')}"
-        return "operators" if is_within(resource, OPERATORS) else ""
 
 
 def is_pool_component(resource: Resource) -> bool:

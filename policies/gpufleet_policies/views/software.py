@@ -1,19 +1,24 @@
 """What a program installs on a cluster: Helm releases and the operators' own objects."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from gpufleet_policies.resources import UNKNOWN, Resource
 from gpufleet_policies.unknowns import entries, flag, known
-from gpufleet_policies.views.graph import Graph
+from gpufleet_policies.views.graph import FLEET, OPERATORS, SCHEDULER, Graph, is_within
 
 HELM_TYPES = ("kubernetes:helm.sh/v3:Release", "kubernetes:helm.sh/v4:Chart")
 CLUSTER_POLICY = "kubernetes:nvidia.com/v1:ClusterPolicy"
 NVIDIA_DRIVER = "kubernetes:nvidia.com/v1alpha1:NVIDIADriver"
 OPENSHIFT_NFD = "kubernetes:nfd.openshift.io/v1:NodeFeatureDiscovery"
 NIC_POLICY = "kubernetes:mellanox.com/v1alpha1:NicClusterPolicy"
+_PARTS = {
+    **dict.fromkeys(("node-feature-discovery", OPENSHIFT_NFD), "operators.nfd"),
+    **dict.fromkeys(("gpu-operator", CLUSTER_POLICY), "operators.gpu"),
+    **dict.fromkeys(("network-operator", NIC_POLICY), "operators.network"),
+}
 _GPU_ONLY = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
 
 
@@ -49,7 +54,7 @@ class Operator:
 
 @dataclass(frozen=True)
 class Daemon:
-    """Pods that must run on every GPU node that `selector` matches."""
+    """Pods that must run on a GPU node."""
 
     name: str
     resource: Resource
@@ -57,11 +62,22 @@ class Daemon:
     written: Any
     default: list[dict[str, str]]  # which `written` replaces
     always: tuple[dict[str, str], ...] = ()
-    selector: Any = None
 
     def tolerations(self) -> list[Any]:
         written = self.default if self.written is None else entries(self.written, f"`{self.setting}`")
         return [*self.always, *written]
+
+
+def stack_path(graph: Graph, resource: Resource) -> str:
+    """The key of `gpufleet:fleet` that the resource comes from; empty outside a GpuFleet."""
+    if not is_within(resource, FLEET):
+        return ""
+    if pool := graph.pool_component(resource):
+        return f"pools.{pool.get('poolKey')}"
+    if is_within(resource, OPERATORS):
+        known_chart = resource.type in HELM_TYPES and resource.get("chart") is not UNKNOWN
+        return _PARTS.get(Release(resource).chart if known_chart else resource.type, "operators")
+    return "scheduler" if is_within(resource, SCHEDULER) else ""
 
 
 def releases(graph: Graph, *charts: str) -> list[Release]:
@@ -94,14 +110,13 @@ def nfds(graph: Graph) -> list[Daemon]:
     return [nfd for resource in graph.of_type(*HELM_TYPES, OPENSHIFT_NFD) if (nfd := nfd_of(resource))]
 
 
-def daemons(graph: Graph, *, on_fabric: bool) -> Iterator[Daemon]:
+def daemons(graph: Graph, drivers: Iterable[Resource], *, on_fabric: bool) -> Iterator[Daemon]:
     yield from nfds(graph)
     for operator in gpu_operators(graph):
         written = operator.setting("daemonsets", "tolerations")
         yield Daemon("The GPU operator's operands", operator.resource, "daemonsets.tolerations", written, _GPU_ONLY)
-    for driver in graph.of_type(NVIDIA_DRIVER):
-        written, selector = driver.get("spec", "tolerations"), driver.get("spec", "nodeSelector")
-        yield Daemon("The driver", driver, "spec.tolerations", written, [], tuple(_GPU_ONLY), selector)
+    for driver in drivers:
+        yield Daemon("The driver", driver, "spec.tolerations", driver.get("spec", "tolerations"), [], tuple(_GPU_ONLY))
     for policy in graph.of_type(NIC_POLICY) if on_fabric else ():
         written = policy.get("spec", "tolerations")
         yield Daemon("The network operator's operands", policy, "spec.tolerations", written, [], tuple(_GPU_ONLY))
