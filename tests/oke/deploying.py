@@ -18,6 +18,7 @@ from gpufleet_sandbox.oci.simulator import OciSimulator
 from gpufleet_sandbox.plugins import sdk_types
 from gpufleet_sandbox.plugins.handler import ProviderError, Resource
 from gpufleet_sandbox.plugins.properties import changed_paths
+from tests.support.rehearsal import example
 
 DYNAMIC = {
     "ImagePin": ImagePinProvider(),
@@ -159,3 +160,18 @@ def edited(fleet, path, value):
     else:
         block[last] = value
     return fleet
+
+
+def with_pools(**pools):
+    """The example's existing cluster, with these pools."""
+    return {**example("oke"), "pools": pools}
+
+
+def only(findings, rule):
+    """The one finding, which must be of this rule."""
+    assert [finding.rule for finding in findings] == [rule], "\n".join(map(str, findings))
+    return findings[0]
+
+
+A10 = {"type": "VM.GPU.A10.1", "size": 1, "zone": "AD-1"}
+H100 = {"type": "BM.GPU.H100.8", "size": 2, "zone": "AD-1", "network": "cluster-network"}

@@ -53,7 +53,7 @@ def compute_cluster(name: str, launch: Launch, protect: bool, opts: pulumi.Resou
         availability_domain=launch.zone,
         display_name=launch.name,
         freeform_tags=dict(launch.tags),
-        opts=options(opts, protect=protect),
+        opts=options(opts, protect=protect or None),
     )
     return cluster.id
 
@@ -76,7 +76,7 @@ def instance_group(
     placement = {"availability_domain": launch.zone, "primary_subnet_id": launch.subnet}
     repointed = ["instancePools", "instanceConfigurationId"] if anew else None
     precious = options(
-        opts, protect=protect, custom_timeouts=PATIENT, depends_on=list(after), replace_on_changes=repointed
+        opts, protect=protect or None, custom_timeouts=PATIENT, depends_on=list(after), replace_on_changes=repointed
     )
     if launch.network == "cluster-network":
         network = oci.core.ClusterNetwork(

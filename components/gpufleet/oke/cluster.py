@@ -62,7 +62,7 @@ class OkeCluster(pulumi.ComponentResource):
             opts=options(
                 child,
                 depends_on=network.plumbing,
-                protect=any(plan.protect for plan in plan_pools(spec)),
+                protect=any(plan.protect for plan in plan_pools(spec)) or None,
                 delete_before_replace=False,
                 custom_timeouts=PATIENT,
             ),

@@ -1,6 +1,6 @@
 """The VCN of a cluster that `oke.create` makes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pulumi
@@ -11,6 +11,7 @@ from gpufleet.oke.address_plan import ANYWHERE, ICMP, SERVICES, Flow, flows, sub
 from gpufleet.oke.facts import Groundwork
 from gpufleet.spec.oke import NewCluster
 
+_LIST_RULES = ("ingressSecurityRules", "egressSecurityRules")
 _FRAGMENTATION_NEEDED = {"type": 3, "code": 4}
 
 
@@ -33,7 +34,8 @@ class Network:
         self.vcn = self._make(oci.core.Vcn, "vcn", cidr_blocks=[new.cidr], dns_label="gpufleet")
         private = self._private_routes(new)
         # The default list opens SSH to the world, and a subnet must have one. NSGs do the work.
-        closed = self._within(oci.core.SecurityList, "closed")
+        # OKE adds rules to it for each load balancer, and those are not drift.
+        closed = self._within(oci.core.SecurityList, "closed", ignore_changes=_LIST_RULES)
         self.subnets, self.nsgs = {}, {}
         for role, cidr in subnet_cidrs(new).items():
             # Whether a subnet is public cannot change, and a new endpoint subnet would mean a new cluster.
@@ -71,7 +73,7 @@ class Network:
             )
             attachments.append(attachment)
             rules += [_route(cidr, new.drg) for cidr in dict.fromkeys(new.admin_cidrs)]
-        return self._within(oci.core.RouteTable, "private-routes", attachments, route_rules=rules)
+        return self._within(oci.core.RouteTable, "private-routes", depends_on=attachments, route_rules=rules)
 
     def _public_routes(self) -> pulumi.Output[str]:
         gateway = self._within(oci.core.InternetGateway, "internet-gateway")
@@ -101,16 +103,18 @@ class Network:
             return self.nsgs[peer], "NETWORK_SECURITY_GROUP"
         return (self._groundwork.services_cidr, "SERVICE_CIDR_BLOCK") if peer == SERVICES else (peer, "CIDR_BLOCK")
 
-    def _within(self, kind: Any, part: str, after: list[Any] | None = None, **inputs: Any) -> pulumi.Output[str]:
-        return self._make(kind, part, after, vcn_id=self.vcn, **inputs)
+    def _within(self, kind: Any, part: str, **arguments: Any) -> pulumi.Output[str]:
+        return self._make(kind, part, vcn_id=self.vcn, **arguments)
 
-    def _make(self, kind: Any, part: str, after: list[Any] | None = None, **inputs: Any) -> pulumi.Output[str]:
+    def _make(
+        self, kind: Any, part: str, depends_on: Sequence[Any] = (), ignore_changes: Sequence[str] = (), **inputs: Any
+    ) -> pulumi.Output[str]:
         made: pulumi.CustomResource = kind(
             f"{self._name}-{part}",
             display_name=f"{self._label}-{part}",
             **self._common,
             **inputs,
-            opts=options(self._opts, depends_on=after),
+            opts=options(self._opts, depends_on=list(depends_on), ignore_changes=ignore_changes),
         )
         self.plumbing.append(made)
         return made.id

@@ -121,7 +121,7 @@ class OkeGpuPool(pulumi.ComponentResource):
         )
         metadata = launching.common_metadata(plan, self._version, site.cni, self._record, None)
         own = pulumi.ResourceOptions(
-            protect=plan.protect,
+            protect=plan.protect or None,
             depends_on=list(site.after),
             ignore_changes=["nodeConfigDetails.size"] if leave_size else None,
             replace_on_changes=["nodeConfigDetails"] if self._moves else None,

@@ -7,7 +7,7 @@ install_oke() {
     local repository
     repository=$bucket/ubuntu-$(release_field VERSION_CODENAME)/kubernetes-${KUBERNETES_VERSION%.*}
     # Oracle does not sign this repository.
-    echo "deb [trusted=yes] $repository stable main" >"$root/etc/apt/sources.list.d/oke-node.list"
+    echo "deb [trusted=yes] $repository stable main" >/etc/apt/sources.list.d/oke-node.list
     retry 10 try_install "oci-oke-node-all-$KUBERNETES_VERSION"
 }
 
@@ -18,8 +18,8 @@ keep_pod_routes() {
 # The instance's certificate arrives late, and a new IAM policy takes minutes to spread.
 join_cluster() {
     local flags=()
-    if [[ -s $root/etc/oke/oke-apiserver ]]; then
-        flags=(--apiserver-host "$(<"$root/etc/oke/oke-apiserver")" --ca "$(base64 -w0 "$root/etc/kubernetes/ca.crt")")
+    if [[ -s /etc/oke/oke-apiserver ]]; then
+        flags=(--apiserver-host "$(</etc/oke/oke-apiserver)" --ca "$(base64 -w0 /etc/kubernetes/ca.crt)")
     fi
     retry 20 oke bootstrap "${flags[@]}"
 }

@@ -6,17 +6,17 @@ install_ofed() {
     touch "$state/ofed.started"
     local repository key=/etc/apt/keyrings/doca.asc
     repository=https://linux.mellanox.com/public/repo/doca/$DOCA_VERSION/ubuntu$(release_field VERSION_ID)/x86_64
-    mkdir -p "$root/etc/apt/keyrings"
-    retry 10 curl --fail --silent --show-error --location --output "$root$key" "$repository/GPG-KEY-Mellanox.pub"
-    echo "deb [signed-by=$key] $repository/ ./" >"$root/etc/apt/sources.list.d/doca.list"
+    mkdir -p /etc/apt/keyrings
+    retry 10 curl --fail --silent --show-error --location --output "$key" "$repository/GPG-KEY-Mellanox.pub"
+    echo "deb [signed-by=$key] $repository/ ./" >/etc/apt/sources.list.d/doca.list
     retry 10 try_install "linux-headers-$(uname -r)" doca-ofed mstflint wpasupplicant
-    cp "$root/proc/sys/kernel/random/boot_id" "$state/ofed.boot"
+    cp /proc/sys/kernel/random/boot_id "$state/ofed.boot"
 }
 
 step install_ofed
 
 # The host's own network and boot volume use the driver that OFED replaces, so only a reboot can load it.
-if cmp --silent "$root/proc/sys/kernel/random/boot_id" "$state/ofed.boot"; then
+if cmp --silent /proc/sys/kernel/random/boot_id "$state/ofed.boot"; then
     say "rebooting to load OFED"
     systemctl reboot
     exit 0

@@ -5,12 +5,11 @@ set -euo pipefail
 export DEBIAN_FRONTEND=noninteractive
 # Ubuntu's needrestart would otherwise restart services, this one included, in the middle of an install.
 export NEEDRESTART_SUSPEND=1
-root=${GPUFLEET_ROOT:-}
-state=$root/var/lib/gpufleet
+state=/var/lib/gpufleet
 mkdir -p "$state"
 
 release_field() {
-    sed -n "s/^$1=//p" "$root/etc/os-release" | tr -d '"'
+    sed -n "s/^$1=//p" /etc/os-release | tr -d '"'
 }
 
 say() {
