@@ -8,7 +8,7 @@ from gpufleet.health.objects import carries, dig, labels_of, name_of, namespace_
 from gpufleet.kube.api import NODE, NVIDIA_DRIVER, SUBSCRIPTION, KubeApi, KubeError
 from gpufleet.operators import helm, ledger
 from gpufleet.operators.drivers import OWNER_LABEL
-from gpufleet.operators.parts import OPERATOR_GROUP, PROMETHEUS_RULE, STACK_LABEL, Part
+from gpufleet.operators.parts import CLUSTER_QUEUE, OPERATOR_GROUP, PROMETHEUS_RULE, RESOURCE_FLAVOR, STACK_LABEL, Part
 from gpufleet.operators.removal import remove_parts
 from gpufleet.operators.tenancy import Tenancy
 
@@ -56,6 +56,8 @@ def move_in(api: KubeApi, new: Tenancy, old: Tenancy | None) -> None:
         helm.forget_release(api, part.release_namespace, part.release)
     if "gpu" in new.installs:
         _prune(api, new)
+    if "kueue" in (*new.installs, *new.uses):
+        _prune_queues(api, new)
 
 
 def _registered(entries: ledger.Entries, tenancy: Tenancy, released: Collection[str]) -> ledger.Entries:
@@ -92,7 +94,7 @@ def _detach(api: KubeApi, part: Part) -> None:
 def _prune(api: KubeApi, tenancy: Tenancy) -> None:
     """A removed pool keeps its driver for as long as it has nodes: they may be draining, or have been adopted."""
     ours = {STACK_LABEL: tenancy.digest}
-    unwanted = [driver for driver in api.list(NVIDIA_DRIVER, labels=ours) if name_of(driver) not in tenancy.drivers]
+    unwanted = [driver for driver in api.list(NVIDIA_DRIVER, labels=ours) if name_of(driver) not in tenancy.wanted]
     nodes = api.list(NODE) if unwanted else []
     for driver in unwanted:
         name, selector = name_of(driver), dig(driver, "spec", "nodeSelector")
@@ -103,3 +105,11 @@ def _prune(api: KubeApi, tenancy: Tenancy) -> None:
     if not tenancy.alerts:
         for rule in api.list(PROMETHEUS_RULE, labels=ours):
             api.delete(PROMETHEUS_RULE, name_of(rule), namespace_of(rule))
+
+
+def _prune_queues(api: KubeApi, tenancy: Tenancy) -> None:
+    """It does not wait: Kueue holds each until the jobs that it admitted have ended."""
+    for kind in (CLUSTER_QUEUE, RESOURCE_FLAVOR):
+        for found in api.list(kind, labels={STACK_LABEL: tenancy.digest}):
+            if name_of(found) not in tenancy.wanted:
+                api.delete(kind, name_of(found))

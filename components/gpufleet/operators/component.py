@@ -106,7 +106,7 @@ class GpuOperators(pulumi.ComponentResource):
             expires=setup.ephemeral.expires if setup.ephemeral else None,
             pools=[plan.pod_selector for plan in setup.plans if not plan.spec.adopt],
             adopted_pools=[plan.pod_selector for plan in setup.plans if plan.spec.adopt],
-            drivers=list(self._drivers.specs()) if "gpu" in installs else [],
+            wanted=list(self._drivers.specs()) if "gpu" in installs else [],
             alerts=setup.operators.alerts,
         )
 

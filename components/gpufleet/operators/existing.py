@@ -160,7 +160,7 @@ def _driver(setup: Setup, plan: PoolPlan, spec: Object) -> Iterator[Finding]:
         message = "The cluster's GPU operator does not name its driver's version."
         yield unchecked("driver-fits-gpu", path, message, "The vector-add Job will tell whether it runs the GPU.")
     elif driver_fits(live[:3], plan.machine) is False:
-        fix = f"Have the operator's owner add an NVIDIADriver of {setup.versions.driver(None, plan.machine)} for the pool."
+        fix = f"Have an NVIDIADriver of {setup.versions.driver(None, plan.machine)} added for the pool."
         yield error("driver-fits-gpu", path, f"The cluster's driver {live} cannot run {plan.machine.name}.", fix)
     elif written and not f"{live}.".startswith(f"{written}."):
         message = f"The stack asks for driver {written}, but the cluster's own GPU operator gives {live}."

@@ -25,7 +25,18 @@ from gpufleet.kube.api import (
 )
 from gpufleet.kube.cluster import Cluster
 from gpufleet.operators import helm, ledger
-from gpufleet.operators.parts import NIC_POLICY, OPERATOR_GROUP, PARTS, PROMETHEUS_RULE, STACK_LABEL, Part, crd_name
+from gpufleet.operators.parts import (
+    CLUSTER_QUEUE,
+    LOCAL_QUEUE,
+    NIC_POLICY,
+    OPERATOR_GROUP,
+    PARTS,
+    PROMETHEUS_RULE,
+    STACK_LABEL,
+    TEAM_LABEL,
+    Part,
+    crd_name,
+)
 from gpufleet.stack import Stack
 
 T = TypeVar("T")
@@ -62,6 +73,8 @@ class Installed:
     nic_policy: Object | None = None
     ingress_classes: Sequence[str] = ()
     runai_tls: bool = False
+    queues: Sequence[Object] = ()  # Kueue's ClusterQueues and LocalQueues
+    team_namespaces: Sequence[str] = ()
     # OLM's:
     subscriptions: Mapping[str, Object] = field(default_factory=dict)
     csvs: Sequence[Object] = ()  # in the namespaces that we install to
@@ -105,7 +118,8 @@ class _Reader:
 def discover_installed(api: KubeApi, cluster: Cluster, stack: Stack | None = None) -> Installed:
     """It only reads. Raises `KubeError`, except for what the login is denied."""
     read, parts = _Reader(api), PARTS[cluster.platform]
-    namespaces = {name_of(found): labels_of(found).get(STACK_LABEL, "") for found in read.all(NAMESPACE)}
+    labelled = {name_of(found): labels_of(found) for found in read.all(NAMESPACE)}
+    namespaces = {name: labels.get(STACK_LABEL, "") for name, labels in labelled.items()}
     releases = {
         key: status
         for key, part in parts.items()
@@ -141,6 +155,8 @@ def discover_installed(api: KubeApi, cluster: Cluster, stack: Stack | None = Non
         nic_policy=next(iter(read.all(NIC_POLICY)), None) if on_oke else None,
         ingress_classes=[name_of(found) for found in read.all(_INGRESS_CLASS)] if on_oke else (),
         runai_tls="runai" in namespaces and read.one(SECRET, RUNAI_TLS_SECRET, "runai") is not None,
+        queues=[*read.all(CLUSTER_QUEUE), *read.all(LOCAL_QUEUE)] if "kueue" in controllers else (),
+        team_namespaces=[name for name, labels in labelled.items() if TEAM_LABEL in labels],
         subscriptions={
             part.key: found
             for part in subscribed

@@ -70,12 +70,12 @@ class Installer:
     def own_options(self, after: Any) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self._parent, depends_on=after, additional_secret_outputs=["locator"])
 
-    def options(self, after: After = (), shared: bool = True) -> pulumi.ResourceOptions:
+    def options(self, after: After = (), retained: bool = True) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(
             parent=self._parent,
             provider=self._access.provider,
             depends_on=[self.installation, *after],
-            retain_on_delete=shared or None,
+            retain_on_delete=retained or None,
         )
 
     def metadata(self, name: str, namespace: str | None = None, labels: Mapping[str, str] | None = None) -> Values:
@@ -127,9 +127,9 @@ class Installer:
         return release
 
     def custom(
-        self, child: str, kind: Kind, metadata: Values, spec: Values, after: After, shared: bool = True
+        self, child: str, kind: Kind, metadata: Values, spec: Values, after: After, retained: bool = True
     ) -> pulumi.Resource:
-        opts = self.options(after, shared)
+        opts = self.options(after, retained)
         made: pulumi.Resource = CustomResource(
             f"{self.name}-{child}", kind.api_version, kind.kind, spec, metadata, opts
         )

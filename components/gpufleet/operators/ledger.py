@@ -74,7 +74,8 @@ def _entries(live: Object | None) -> Entries:
     for name, text in (dig(live, "data") or {}).items():
         try:
             written = {key: value for key, value in json.loads(text).items() if key in known}
-            entries[name] = Entry(**written | {key: tuple(written[key]) for key in ("installs", "uses")})
+            written.update(installs=tuple(written["installs"]), uses=tuple(written["uses"]))
+            entries[name] = Entry(**written)
         except (ValueError, TypeError, KeyError, AttributeError):
             continue  # not gpufleet's writing
     return entries

@@ -104,7 +104,7 @@ def is_csv_of(csv: Object, package: str) -> bool:
 
 
 def _remove_teams(api: KubeApi, digest: str) -> None:
-    """Pulumi has deleted those that it knew of."""
+    """Namespaces first, which ends their jobs: Kueue holds a queue that has any."""
     ours = {STACK_LABEL: digest}
     delete_and_wait(api, _labelled(api, NAMESPACE, {**ours, TEAM_LABEL: None}))
     for kind in (LOCAL_QUEUE, CLUSTER_QUEUE, RESOURCE_FLAVOR):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gpufleet.catalog.rdma import rdma_shape
+from gpufleet.catalog.rdma import NCCL_TESTS_IMAGE, rdma_shape
 from gpufleet.catalog.versions import mirrored
 from gpufleet.health.software import Software
 from gpufleet.kube.cluster import Cluster
@@ -24,6 +24,7 @@ def software_of(setup: Setup, revision: "pulumi.Input[str]") -> Software:
     return Software(
         revision=revision,
         vector_add_image=mirrored(setup.versions.vector_add_image, setup.operators.registry),
+        fabric_image=mirrored(NCCL_TESTS_IMAGE, setup.operators.registry),
         drivers={plan.key: drivers.version(plan) for plan in setup.plans} if setup.installs("gpu") else {},
         rolling=setup.operators.driver_upgrade == "rolling",
         rdma_pods={

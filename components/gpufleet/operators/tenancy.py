@@ -28,7 +28,7 @@ class Tenancy:
     expires: str | None = None  # an ephemeral run's
     pools: Sequence[Mapping[str, str]] = ()  # selectors of the pools that end with the stack
     adopted_pools: Sequence[Mapping[str, str]] = ()  # and of those that outlive it
-    drivers: Sequence[str] = ()  # the NVIDIADrivers that are still wanted
+    wanted: Sequence[str] = ()  # names of the NVIDIADrivers, ClusterQueues and ResourceFlavors that it still has
     alerts: bool = True
 
     def as_inputs(self) -> dict[str, Any]:

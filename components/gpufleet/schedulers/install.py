@@ -67,12 +67,13 @@ class GpuScheduler(pulumi.ComponentResource):
     ) -> None:
         super().__init__("gpufleet:index:GpuScheduler", name, {"kind": scheduler.kind}, opts)
         self._access, self._operators, self._scheduler, self._setup = access, operators, scheduler, operators.setup
+        self._queues = Queues(self._setup, teams or {})
         self._tenancy = self._describe_tenancy(name)
         self._installer = Installer(name, self, access, self._setup, self._tenancy, operators.applied)
         mode = "install" if scheduler.kind in self._tenancy.installs else "existing"
         summary = {"kind": scheduler.kind, "mode": mode, "namespace": self._setup.namespace(scheduler.kind)}
         self.outputs = {"scheduler": summary}
-        self.applied = self._kueue(teams or {}) if scheduler.kind == "kueue" else self._runai()
+        self.applied = self._kueue() if scheduler.kind == "kueue" else self._runai()
         self.register_outputs({})
 
     def _describe_tenancy(self, name: str) -> Tenancy:
@@ -91,6 +92,7 @@ class GpuScheduler(pulumi.ComponentResource):
             uses=[key for key in parts if key not in installs],
             adopts=[key for key in installs if parts[key].adopt and not setup.ephemeral],
             expires=setup.ephemeral.expires if setup.ephemeral else None,
+            wanted=self._queues.names(),
         )
 
     def _await(self, key: str, wanted: PartSpec, crds: Sequence[str], after: After) -> pulumi.Resource:
@@ -100,38 +102,36 @@ class GpuScheduler(pulumi.ComponentResource):
         opts = installer.own_options([installer.installation, *after])
         return OperatorGate(f"{installer.name}-{key}-running", self._access, [operator], revision, opts)
 
-    def _kueue(self, teams: Mapping[str, TeamSpec]) -> list[pulumi.Resource]:
+    def _kueue(self) -> list[pulumi.Resource]:
         setup, scheduler, releases = self._setup, self._scheduler, []
         if "kueue" in self._tenancy.installs:
             chart = chosen_chart(setup.versions.kueue, scheduler)
             releases.append(self._installer.release(setup.part("kueue"), chart, values.kueue_values(setup, scheduler)))
         crds = [crd_name(kind) for kind in (RESOURCE_FLAVOR, CLUSTER_QUEUE, LOCAL_QUEUE)]
         running = self._await("kueue", scheduler, crds, releases)
-        return [running, *(self._teams(Queues(setup, teams), running) if teams else ())]
+        return [running, *(self._teams(running) if self._queues.teams else ())]
 
-    def _teams(self, queues: Queues, running: pulumi.Resource) -> list[pulumi.Resource]:
-        installer = self._installer
+    def _teams(self, running: pulumi.Resource) -> list[pulumi.Resource]:
+        """A team that leaves the stack loses its queues. Its namespace, with its data, stays until `destroy`."""
+        installer, queues = self._installer, self._queues
         flavors = [
-            installer.custom(f"flavor-{name}", RESOURCE_FLAVOR, installer.metadata(name), spec, [running], shared=False)
+            installer.custom(f"flavor-{name}", RESOURCE_FLAVOR, installer.metadata(name), spec, [running])
             for name, spec in queues.flavors().items()
         ]
         made, self.outputs["teams"] = [], {}
         for key, team in sorted(queues.teams.items()):
-            name, namespace = queues.name(key), queues.namespace(key)
+            name = queues.namespace(key)
             metadata = installer.metadata(name)
             metadata["annotations"] |= {"pulumi.com/waitFor": "condition=Active"}
-            after = [
-                installer.custom(f"queue-{key}", CLUSTER_QUEUE, metadata, queues.cluster_queue(key), flavors, False)
-            ]
-            if installer.is_free(namespace):
-                metadata = installer.metadata(namespace, labels={TEAM_LABEL: key})
-                # After the queue, so that `destroy` ends the team's jobs first: Kueue holds a queue that has any.
-                opts = installer.options(after, shared=False)
-                after = [Namespace(f"{installer.name}-team-{namespace}", metadata=metadata, opts=opts)]
-            metadata, spec = installer.metadata(LOCAL_QUEUE_NAME, namespace), {"clusterQueue": name}
-            made.append(installer.custom(f"local-queue-{key}", LOCAL_QUEUE, metadata, spec, after, shared=False))
+            queue = installer.custom(f"queue-{name}", CLUSTER_QUEUE, metadata, queues.cluster_queue(key), flavors)
+            after = [queue]
+            if installer.is_free(name):
+                metadata = installer.metadata(name, labels={TEAM_LABEL: key})
+                after.append(Namespace(f"{installer.name}-team-{name}", metadata=metadata, opts=installer.options()))
+            metadata, spec = installer.metadata(LOCAL_QUEUE_NAME, name), {"clusterQueue": name}
+            made.append(installer.custom(f"local-queue-{name}", LOCAL_QUEUE, metadata, spec, after, retained=False))
             self.outputs["teams"][key] = {
-                "namespace": namespace,
+                "namespace": name,
                 "queue": LOCAL_QUEUE_NAME,
                 "clusterQueue": name,
                 "gpus": quotas(team, self._setup.plans),

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from gpufleet.catalog.versions import dotted, release_of, span_text, within
 from gpufleet.findings import Finding, error, unchecked, warning
-from gpufleet.health.objects import dig
+from gpufleet.health.objects import dig, labels_of, name_of, namespace_of
 from gpufleet.kube.cluster import Cluster
 from gpufleet.operators.clashes import obstacle
 from gpufleet.operators.existing import absence
 from gpufleet.operators.installed import RUNAI_TLS_SECRET, Installed
+from gpufleet.operators.parts import STACK_LABEL
 from gpufleet.operators.setup import Setup
 from gpufleet.pools import plan_pools
-from gpufleet.schedulers.queues import Queues, capacity, quotas
+from gpufleet.schedulers.queues import LOCAL_QUEUE_NAME, Queues, capacity, quotas
 from gpufleet.schedulers.values import installs_prometheus, runai_credential
 from gpufleet.spec.fleet import FleetSpec
 from gpufleet.spec.scheduler import SchedulerSpec
@@ -24,11 +25,12 @@ _LIVE = "Run `gpufleet check --live`."
 def preflight(spec: FleetSpec, stack: Stack, cluster: Cluster, installed: Installed | None) -> list[Finding]:
     """`installed` is None when the cluster was not read."""
     scheduler = spec.scheduler
+    losses = [] if scheduler and scheduler.kind == "kueue" else list(_lost_namespaces(stack, installed or Installed()))
     if scheduler is None:
-        return []
+        return losses
     setup, was_read = Setup.of(cluster, stack, plan_pools(spec), spec, installed), installed is not None
     installing = setup.installs(scheduler.kind, scheduler)
-    found: list[Finding | None] = [*_teams(Queues(setup, spec.teams))]
+    found: list[Finding | None] = [*losses, *_teams(Queues(setup, spec.teams), scheduler.adopt)]
     if was_read:
         found.append(obstacle(setup, scheduler.kind, scheduler) if installing else absence(setup, scheduler.kind))
     elif not installing:
@@ -46,8 +48,24 @@ def preflight(spec: FleetSpec, stack: Stack, cluster: Cluster, installed: Instal
     return [finding for finding in found if finding]
 
 
-def _teams(queues: Queues) -> Iterator[Finding]:
-    plans = queues.setup.plans
+def _lost_namespaces(stack: Stack, installed: Installed) -> Iterator[Finding]:
+    if ours := sorted(name for name in installed.team_namespaces if installed.namespaces[name] == stack.digest):
+        message = f"Removing Kueue would delete the teams' namespaces, with all that they hold: {', '.join(ours)}."
+        fix = f"To keep them, run `kubectl label namespace {' '.join(ours)} {STACK_LABEL}-`. Or delete them first."
+        yield error("team-namespaces", "scheduler", message, fix)
+
+
+def _teams(queues: Queues, adopt: bool) -> Iterator[Finding]:
+    setup, plans = queues.setup, queues.setup.plans
+    for key in () if adopt else queues.teams:
+        ours = (("", queues.namespace(key)), (queues.namespace(key), LOCAL_QUEUE_NAME))
+        for queue in setup.installed.queues:
+            if (namespace_of(queue), name_of(queue)) in ours and labels_of(queue).get(
+                STACK_LABEL
+            ) != setup.stack.digest:
+                message = f"The team's {queue['kind']} {name_of(queue)} exists, and is not this stack's."
+                fix = "Give the team another `namespace`, or take the queues over with `scheduler.adopt: true`."
+                yield error("team-queue", f"teams.{key}", message, fix)
     shares = [quotas(team, plans) for team in queues.teams.values()]
     for plan in plans:
         if (promised := sum(share[plan.key] for share in shares)) > capacity(plan) > 0:

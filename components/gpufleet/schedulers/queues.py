@@ -39,12 +39,17 @@ class Queues:
     teams: Mapping[str, TeamSpec]
 
     def name(self, text: str) -> str:
-        """Of a cluster-wide object. Two stacks may well have a pool or a team of the same key."""
+        """A name that no other stack has."""
         return f"{object_name(text, 54)}-{self.setup.stack.digest}"
 
     def namespace(self, key: str) -> str:
+        """It is also the name of the team's ClusterQueue."""
         written = self.teams[key].namespace or key
         return self.name(written) if self.setup.ephemeral else written
+
+    def names(self) -> list[str]:
+        """Of the cluster-wide objects."""
+        return [*self.flavors(), *sorted(map(self.namespace, self.teams))] if self.teams else []
 
     def flavor_name(self, plan: PoolPlan) -> str:
         return self.name(f"pool-{plan.labels[POOL_LABEL]}")

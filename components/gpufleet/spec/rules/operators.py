@@ -107,7 +107,8 @@ def _hint(path: str, others: list[str]) -> str:
 
 def _mode(path: str, part: PartSpec) -> Iterator[Finding]:
     if part.mode == "existing":
-        for key in ("version", "repository", "values", "adopt", "catalog"):
+        # A scheduler's `adopt` also takes over its teams' queues.
+        for key in ("version", "repository", "values", "catalog", *(() if path == "scheduler" else ("adopt",))):
             if getattr(part, key, None):
                 message = "With `mode: existing` nothing is installed, so this has no effect."
                 yield warning("unused-key", f"{path}.{key}", message, f"Remove `{key}`.")

@@ -14,7 +14,9 @@ _RUNAI_KEYS = (*_WIZARD_KEYS[1:], "ingress_class", "prometheus")
 _FIRST_WITH_CDI = {23: 35, 24: 38}
 _MOST_FLAVORS = 64
 _MOST_TOLERATIONS = 8
-_SYSTEM_NAMESPACE = r"kube-.*|openshift(-.*)?|kueue-system|gpu-operator|nvidia-.*-operator|node-feature-discovery"
+_SYSTEM_NAMESPACE = (
+    r"default|kube-.*|openshift(-.*)?|kueue-system|gpu-operator|nvidia-.*-operator|node-feature-discovery"
+)
 
 
 def check(spec: FleetSpec) -> Iterator[Finding]:
