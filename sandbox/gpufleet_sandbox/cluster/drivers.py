@@ -1,6 +1,6 @@
 """The GPU operator's driver DaemonSets: the ClusterPolicy's one, those of NVIDIADriver objects, and upgrades."""
 
-from gpufleet.catalog.versions import NEWEST_SET, VERSION_SETS
+from gpufleet.catalog.versions import NEWEST_SET, VERSION_SETS, release_of
 from gpufleet.kube.api import NODE, NVIDIA_DRIVER, POD, Object
 from gpufleet_sandbox.cluster.nfd import PREFIX
 from gpufleet_sandbox.cluster.objects import (
@@ -75,7 +75,7 @@ def operate_custom_drivers(state: State, policy: Object, namespace: str, gpu_nod
         ]
         live = state.own(driver, wanted)
         for daemons in live:
-            upgrade(state, daemons, {"autoUpgrade": True, **(spec.get("upgradePolicy") or {})})
+            upgrade(state, daemons, _upgrade_policy(state, policy, spec))
         if all(map(is_rolled_out, live)):
             _report(state, driver, "ready", "Reconciled", "All resources have been successfully reconciled")
         else:
@@ -104,6 +104,15 @@ def upgrade(state: State, daemons: Object, policy: Object) -> None:
         )
         if position < at_once:
             state.store.delete(POD, pod)
+
+
+def _upgrade_policy(state: State, policy: Object, driver: Object) -> Object:
+    """Before 26.7 the ClusterPolicy's served every NVIDIADriver."""
+    operator = state.running("gpu-operator")
+    release = release_of(operator.container["image"].rpartition(":")[2]) if operator else None
+    if release and release < (26, 7):
+        return policy["driver"].get("upgradePolicy") or {}
+    return {"autoUpgrade": True, **(driver.get("upgradePolicy") or {})}
 
 
 def _claimants(drivers: list[Object], node: Object) -> list[str]:

@@ -73,6 +73,11 @@ class ClusterSimulator(Simulator):
     def environment(self) -> Mapping[str, str]:
         return {"GPUFLEET_CHART_MIRROR": self._repository}
 
+    def secrets(self) -> Mapping[str, str]:
+        scheduler = self.context.spec.scheduler
+        names = ("runaiBootstrapToken", "runaiClientSecret") if scheduler and scheduler.kind == "runai" else ()
+        return {name: f"dummy-{name}" for name in names}
+
     def is_ready(self, machine: Machine) -> bool:
         node = self._store.get(NODE, machine.node_name)
         return node is not None and is_ready(node)

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import pytest
+
+from gpufleet.findings import Refusal
+from gpufleet.spec.base import Block
+from gpufleet_sandbox.world import known_faults, parse_world
+
+PAGE = (Path(__file__).parents[2] / "docs" / "simulation.md").read_text(encoding="utf-8")
+
+
+def test_the_manual_has_a_row_for_every_fault_and_key():
+    sections = [value for name, value in parse_world({}) if isinstance(value, Block) and name != "transient"]
+    keys = [field.alias for section in sections for field in type(section).model_fields.values()]
+    assert [name for name in (*known_faults(), *keys) if f"| `{name}` |" not in PAGE] == []
+
+
+@pytest.mark.parametrize(
+    ("section", "path", "advice"),
+    [
+        ({"installed": ["gpu-operater"]}, "installed.0", "gpu-operator"),
+        ({"releases": [{"chart": "gpu-operator", "name": "--post-renderer"}]}, "releases.0.name", "a-z"),
+        ({"releases": [{"chart": "../elsewhere"}]}, "releases.0.chart", "kueue"),
+        ({"channels": [26.7]}, "channels.0", "quotes"),
+    ],
+)
+def test_a_wrong_cluster_section_is_refused_with_its_path_and_a_fix(section, path, advice):
+    with pytest.raises(Refusal) as refused:
+        parse_world({"cluster": section})
+    [finding] = refused.value.findings
+    assert (finding.path, advice in finding.fix) == (f"world.cluster.{path}", True)
