@@ -22,6 +22,7 @@ def _list(items: Object, most: int) -> Object:
 
 _SWITCH = {"type": "boolean"}
 _LABELS = {"type": "object", "additionalProperties": _text()}
+_TOLERATIONS = _list(_open(key=_text(), operator=_text(), value=_text(), effect=_text()), 100)
 POLICY_SECTIONS = [
     "daemonsets",
     "dcgm",
@@ -37,6 +38,7 @@ _MODULES = _text("auto", "open", "proprietary")
 _POLICY = _open(
     *POLICY_SECTIONS,
     driver=_open(enabled=_SWITCH, version=_text(), kernelModuleType=_MODULES, useNvidiaDriverCRD=_SWITCH),
+    daemonsets=_open(tolerations=_TOLERATIONS),
     mig=_open(strategy=_text("none", "single", "mixed")),
     migManager=_open(config=_open(default=_text("all-disabled", ""))),
 )
@@ -49,6 +51,7 @@ _DRIVER = _open(
     version=_text(),
     kernelModuleType=_MODULES,
     nodeSelector=_LABELS,
+    tolerations=_TOLERATIONS,
 ) | {
     "x-kubernetes-validations": [
         {
@@ -64,8 +67,10 @@ _FLAVOR = _open(nodeLabels={**_LABELS, "maxProperties": 8}, tolerations=_list(_o
 _BY_OWNER: dict[str, dict[Kind, Object]] = {
     "gpu-operator": {CLUSTER_POLICY: _POLICY, NVIDIA_DRIVER: _DRIVER},
     "node-feature-discovery": {kinds.FEATURE_RULE: _open("rules")},
-    "nfd-operator": {kinds.FEATURE_DISCOVERY: _open()},
-    "network-operator": {kinds.NIC_POLICY: _open(rdmaSharedDevicePlugin=_open(config=_text()))},
+    "nfd-operator": {kinds.FEATURE_DISCOVERY: _open(operand=_open(workerTolerations=_TOLERATIONS))},
+    "network-operator": {
+        kinds.NIC_POLICY: _open(tolerations=_TOLERATIONS, rdmaSharedDevicePlugin=_open(config=_text()))
+    },
     "kueue": {kinds.FLAVOR: _FLAVOR, kinds.CLUSTER_QUEUE: _QUEUE, kinds.LOCAL_QUEUE: _open()},
     "kube-prometheus-stack": {
         kinds.PROMETHEUS: _open(),

@@ -44,7 +44,8 @@ def plugin_settings(state: State, plugin: Running, node: Object) -> Object | Non
 
 def _slices(settings: Object) -> dict[str, int]:
     shared = dig(settings, "sharing", "timeSlicing", "resources") or ()
-    return {each.get("name", ""): int(each.get("replicas", 0)) for each in shared}
+    counts = {str(dig(each, "name")): dig(each, "replicas") for each in shared}
+    return {name: count if isinstance(count, int) else 0 for name, count in counts.items()}
 
 
 def _strategy(plugin: Running, settings: Object) -> str:

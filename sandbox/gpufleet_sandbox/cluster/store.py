@@ -115,7 +115,7 @@ class Store:
 
     def stop(self) -> None:
         self._stopping.set()
-        for watch in self._watches.values():
+        for watch in list(self._watches.values()):
             if stream := watch.connection and watch.connection.sock:
                 with suppress(OSError):
                     socket.socket.shutdown(stream, socket.SHUT_RDWR)  # beneath TLS, which another thread is reading
@@ -138,13 +138,17 @@ class Store:
 
     def _call(self, method: str, path: str, body: Object | None = None, content_type: str = "json") -> Object:
         with self._calling:
-            try:
-                self._send(self._connection, method, path, json.dumps(body) if body else None, content_type)
-                response = self._connection.getresponse()
-                text = response.read().decode()
-            except (OSError, HTTPException) as failure:
-                self._connection.close()
-                raise KubeError(f"{method} {path}: {failure!r}") from None
+            # The server may have closed a connection that sat idle, so a used one earns a second try.
+            for fresh in (self._connection.sock is None, True):
+                try:
+                    self._send(self._connection, method, path, json.dumps(body) if body else None, content_type)
+                    response = self._connection.getresponse()
+                    text = response.read().decode()
+                    break
+                except (OSError, HTTPException) as failure:
+                    self._connection.close()
+                    if fresh:
+                        raise KubeError(f"{method} {path}: {failure!r}") from None
         if response.status >= 400:
             raise KubeError(json.loads(text)["message"] if text.startswith("{") else text, response.status)
         return dict(json.loads(text))
@@ -166,21 +170,24 @@ class Store:
         return [{"apiVersion": kind.api_version, "kind": kind.kind, **item} for item in page["items"]], _version(page)
 
     def _watch(self, kind: Kind) -> _Watch:
-        if kind not in self._watches:
-            watch = _Watch()
-            if not self.knows(kind):
-                return watch
-            self._reload(kind, watch)
-            self._watches[kind] = watch
+        if watch := self._watches.get(kind):
+            return watch
+        if not self.knows(kind):
+            return _Watch()
+        watch = _Watch()
+        self._reload(kind, watch)
+        if self._watches.setdefault(kind, watch) is watch:
             threading.Thread(target=self._follow, args=(kind, watch), daemon=True).start()
         return self._watches[kind]
 
     def _reload(self, kind: Kind, watch: _Watch) -> None:
         items, version = self._list(kind)
+        if not version and self.knows(kind):
+            return  # a server that is starting does not serve the kind yet, which does not mean that it is empty
         with self._lock:
             before = watch.objects
             watch.objects, watch.version = {_key(item): item for item in items}, version
-        if before.keys() or items:
+        if before or items:
             self._changed()
 
     def _follow(self, kind: Kind, watch: _Watch) -> None:
@@ -198,7 +205,7 @@ class Store:
             while not self._stopping.wait(0.3):
                 with suppress(KubeError):
                     self._reload(kind, watch)
-                    if watch.version:
+                    if self.knows(kind):
                         break
 
     def _hear(self, watch: _Watch, change: str, found: Object) -> None:
