@@ -41,17 +41,17 @@ chmod +x "$work/bin/ssh"
 PATH="$work/bin:$PATH"
 
 echo "Waiting for $PEER, which may still be pulling the image."
-until peer="$(getent hosts "$PEER" | awk '{ print $1; exit }')" && ssh "$peer" true 2>/dev/null; do
+until address="$(getent hosts "$PEER" | awk '{ print $1; exit }')" && ssh "$address" true 2>/dev/null; do
   sleep 1
 done
 
 # Only large messages, so that the average is the fabric's bandwidth and not its latency.
 status=0
-timeout 600 mpirun --allow-run-as-root -np "$((2 * GPUS))" -H "$POD_IP:$GPUS,$peer:$GPUS" --bind-to numa \
+timeout 600 mpirun --allow-run-as-root -np "$((2 * GPUS))" -H "$POD_IP:$GPUS,$address:$GPUS" --bind-to numa \
   -mca coll ^hcoll "$ALL_REDUCE" -b 1G -e 4G -f 2 -g 1 -c 1 2>&1 | tee "$work/output" || status=$?
 # The pod's status keeps the result, for when its log cannot be read.
 { grep -m 5 'NCCL WARN' "$work/output" | cut -c -300 || true; tail -n 12 "$work/output" | cut -c -200; } \
   >"${TERMINATION_LOG:-/dev/termination-log}"
 # shellcheck disable=SC2016
-ssh "$peer" 'touch "$FINISHED"' || true
+ssh "$address" 'touch "$FINISHED"' || true
 exit "$status"

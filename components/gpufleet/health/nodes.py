@@ -9,13 +9,14 @@ from gpufleet.health.objects import carries, counted, dig, holds, is_leaving, la
 from gpufleet.health.snapshot import quantity
 from gpufleet.health.wanted import WantedPool
 from gpufleet.kube.api import Object
+from gpufleet.pools import DRIVER_LABEL
 
 TYPE_LABEL = "node.kubernetes.io/instance-type"
 NFD_PREFIX = "feature.node.kubernetes.io/"
 # The GPU operator knows these three spellings, and no other.
 NFD_LABELS = tuple(f"{NFD_PREFIX}pci-{device}10de.present" for device in ("", "0302_", "0300_"))
 MIG_STATE_LABEL = "nvidia.com/mig.config.state"
-_DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
+_VERSION_LABEL = "nvidia.com/cuda.driver-version.full"
 _UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 _NOT_UPGRADING = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
 _GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-[^/]+?)(\.shared)?")
@@ -74,12 +75,13 @@ def is_cordoned(node: Object) -> bool:
 
 
 def driver_of(node: Object) -> str | None:
-    return labels_of(node).get(_DRIVER_LABEL)
+    return labels_of(node).get(_VERSION_LABEL)
 
 
 def has_old_driver(node: Object, pool: WantedPool) -> bool:
     running = driver_of(node)
-    if running is None or pool.driver in (None, PREINSTALLED):
+    # The operator leaves alone a driver that it finds in the node's image, and marks the node so.
+    if running is None or pool.driver in (None, PREINSTALLED) or labels_of(node).get(DRIVER_LABEL, "true") != "true":
         return False
     return not f"{running}.".startswith(f"{pool.driver}.")
 

@@ -117,7 +117,7 @@ def _output(job: Object, view: Snapshot) -> str | None:
     for pod in view.pods_of(job):
         if (dig(pod, "metadata", "annotations", _INDEX) or "0") == "0":
             ended = [dig(status, "state", "terminated", "message") or "" for status in container_statuses(pod)]
-            if _BANDWIDTH.search(kept := "".join(ended)):
+            if _is_fabric(job) and _BANDWIDTH.search(kept := "".join(ended)):
                 return kept
             log = view.log(pod, pod["spec"]["containers"][0]["name"])
             # A kubelet that has lost the container says so with status 200.

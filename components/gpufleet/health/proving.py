@@ -38,6 +38,8 @@ def prove(
     added = run_trials(api, namespace, jobs.VECTOR_ADD, tried, inspect, pace)
     paired = [pool for pool in tried if pool.fabric and max(len(nodes[pool.key]), pool.needed) > 1]
     reduced = run_trials(api, namespace, jobs.FABRIC, paired, inspect, pace)
+    if tried:  # nodes may have come or gone meanwhile
+        nodes = await_gpus(api, pools, (), None, pace)
 
     proven: Proven = {}
     for pool in pools:

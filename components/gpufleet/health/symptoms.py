@@ -29,7 +29,8 @@ def driver_is_too_old(text: str) -> bool:
 
 
 def toolkit_hook_failed(text: str) -> bool:
-    return bool(_HOOK.search(text))
+    """One that is not known to be the operator's."""
+    return bool(_HOOK.search(text)) and "/usr/local/nvidia/" not in text
 
 
 def names_the_hosts_toolkit(text: str) -> bool:

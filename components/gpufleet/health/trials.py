@@ -21,6 +21,7 @@ from gpufleet.kube.api import JOB, Kind, KubeApi, KubeError, Object
 
 # The pauses before further tries. A plugin may be restarting; a new node's RDMA ports may yet authenticate.
 _RETRY_PAUSES = {jobs.VECTOR_ADD: (5, 30), jobs.FABRIC: (15, 60)}
+_WIDTHS = {jobs.VECTOR_ADD: 1, jobs.FABRIC: 2}  # in nodes
 _STAGES = {jobs.VECTOR_ADD: "Vector-add has not passed", jobs.FABRIC: "The fabric test has not passed"}
 
 
@@ -51,7 +52,7 @@ def run_trials(
             raise vigil.failure(f"{_STAGES[check]} on {some(pool.key for pool in failed)}.", failed, diagnose)
         progress = "\n".join(f"{key}: {check} {trial.progress}" for key, trial in trials.items())
         if waiting := [trial.pool for trial in trials.values() if trial.verdict is None]:
-            vigil.keep(waiting, diagnose)
+            vigil.keep(waiting, diagnose, lambda pool: len(tally(pool, view.nodes).joined) - _WIDTHS[check])
             return Pending(progress)
         return Done({key: trial.verdict for key, trial in trials.items() if trial.verdict}, progress)
 
@@ -68,7 +69,7 @@ class _Trial:
         self.progress = "waits for a node"
         self._api, self._namespace, self._check, self._vigil = api, namespace, check, vigil
         self._fabric = pool.fabric if check == jobs.FABRIC else None
-        self._width, self._gpus = (2, pool.per_node) if self._fabric else (1, 1)
+        self._width, self._gpus = _WIDTHS[check], pool.per_node if self._fabric else 1
         self._pauses = list(_RETRY_PAUSES[check])
         self._last_failure: Cause | None = None
         self._retry_at: float | None = None
@@ -80,7 +81,7 @@ class _Trial:
             self._start(view)
         elif self._retry_at is not None:
             if self._vigil.elapsed >= self._retry_at:
-                self._discard()
+                self._restart(view)
         elif result := outcome(job, view, self.pool.path):
             self._conclude(job, result)
         else:
@@ -89,7 +90,7 @@ class _Trial:
             unplaced = set(jobs.pinned_nodes(job)) - placed
             # Someone else's pod came first, or the node has gone.
             if unplaced and not unplaced <= set(map(name_of, self._usable(view))):
-                self._discard()
+                self._restart(view)
 
     def causes(self, job: Object | None, cloud: CloudPool | None, view: Snapshot) -> list[Cause]:
         if self._last_failure and (self.gave_up or self._retry_at is not None):
@@ -99,7 +100,7 @@ class _Trial:
             return [stuck if stuck.patience is not None else self._last_failure or stuck]
         message = f"The {self._check} Job needs {counted(self._width, 'node')} in service, and has too few."
         unplaced = error("no-usable-node", self.pool.path, message, "See `kubectl describe nodes` for the pool.")
-        return [*pool_causes(self.pool, cloud, view), Cause(unplaced)]
+        return pool_causes(self.pool, cloud, view) or [Cause(unplaced)]
 
     def _start(self, view: Snapshot) -> None:
         nodes = tally(self.pool, view.nodes)
@@ -155,9 +156,10 @@ class _Trial:
                 create_once(self._api, kind, companion)
             self._equipped = True
 
-    def _discard(self) -> None:
+    def _restart(self, view: Snapshot) -> None:
         self._api.delete(JOB, self.name, self._namespace)
         self.name, self._retry_at, self._equipped = self._new_name(), None, False
+        self._start(view)
 
     def _new_name(self) -> str:
         return jobs.job_name(self._check, self.pool, secrets.token_hex(4))

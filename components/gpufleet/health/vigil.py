@@ -32,12 +32,7 @@ class Vigil:
     def elapsed(self) -> float:
         return self._pace.clock() - self._started
 
-    def keep(
-        self,
-        waiting: Sequence[WantedPool],
-        diagnose: Diagnose,
-        spare: Callable[[WantedPool], int] = lambda _: 0,
-    ) -> None:
+    def keep(self, waiting: Sequence[WantedPool], diagnose: Diagnose, spare: Callable[[WantedPool], int]) -> None:
         """Raises `GateFailed` for a pool that is out of time, or that has lost more nodes than it can `spare`."""
         if late := [pool for pool in waiting if self.elapsed >= pool.timeout]:
             timeout = duration(max(pool.timeout for pool in late))
@@ -88,4 +83,4 @@ def _both(pool: WantedPool, clouds: Mapping[str, CloudPool], diagnose: Diagnose)
 
 def _is_lost(incurable: Sequence[Cause], spare: int) -> bool:
     nodes = {node for cause in incurable for node in cause.nodes}
-    return len(nodes) > spare or any(not cause.nodes for cause in incurable)
+    return len(nodes) > max(spare, 0) or any(not cause.nodes for cause in incurable)

@@ -1,0 +1,61 @@
+"""What GpuProof registers, and which edits make it run again."""
+
+import json
+
+import pytest
+
+from gpufleet.health.gpu_gate_provider import GpuGateProvider, fingerprints
+from gpufleet.health.wanted import WantedPool
+from tests.health.support import A10, ROCE, oke
+from tests.support.planning import only, plan
+
+
+def inputs(fleet):
+    return json.loads(json.dumps(dict(only(plan(fleet), "GpuGate").inputs), default=str))
+
+
+@pytest.fixture(scope="module")
+def before():
+    return inputs(oke(a=A10, b=A10))
+
+
+@pytest.mark.parametrize(
+    ("edit", "again"),
+    [
+        ({"size": 2}, True),
+        ({"driver": 595}, True),
+        ({"verify": {"image": "x"}}, True),
+        ({"verify": {"timeout": "3h"}}, False),
+    ],
+)
+def test_an_edit_proves_that_pool_again_and_no_other(before, edit, again):
+    after = {**inputs(oke(a=A10 | edit, b=A10)), "software": before["software"]}
+
+    assert GpuGateProvider().diff("", {"fingerprints": fingerprints(before)}, after).changes is again
+    assert fingerprints(before)["b"] == fingerprints(after)["b"]
+
+
+def test_new_operators_prove_every_pool_again_and_a_new_login_none(before):
+    assert not fingerprints(before).items() & fingerprints(before | {"software": "upgraded"}).items()
+    assert fingerprints(before) == fingerprints(before | {"locator": {"context": "other"}, "cloud": None})
+
+
+def test_each_verify_option_reaches_the_gate():
+    options = {"minReady": 1, "timeout": "45m", "minBusBandwidth": 300, "fabricImage": "mirror/nccl"}
+    fleet = oke(usual=ROCE, own=ROCE | {"verify": options}, off=ROCE | {"verify": {"fabric": False}})
+    fleet["pools"] |= {"shared": ROCE | {"timeSlices": 2}, "scaled": A10 | {"size": {"min": 0, "max": 4}}}
+
+    usual, own, off, shared, scaled = map(WantedPool.model_validate, inputs(fleet)["pools"])
+
+    assert (usual.needed, usual.timeout, usual.fabric.floor) == (2, 7200, 100)
+    assert (own.needed, own.timeout, own.fabric.floor, own.fabric.image) == (1, 2700, 300, "mirror/nccl")
+    assert (off.fabric, off.no_fabric_test) == (None, None)
+    assert (shared.fabric, "whole GPUs" in shared.no_fabric_test) == (None, True)
+    assert (scaled.needed, scaled.timeout) == (0, 3600)
+
+
+def test_the_stack_file_reaches_the_state_only_as_a_secret():
+    gate = only(plan(oke(a=A10 | {"cloudInit": "#!/bin/sh\necho hunter2"})), "GpuGate")
+
+    assert "hunter2" in gate.inputs["cloud"]["spec"]
+    assert "hunter2" not in json.dumps(gate.masked_inputs())
