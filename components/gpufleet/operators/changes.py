@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from gpufleet.catalog.versions import PREINSTALLED
 from gpufleet.findings import Finding, error, warning
 from gpufleet.health.objects import carries, counted, dig, labels_of, name_of
 from gpufleet.kube.api import Object
@@ -34,12 +33,11 @@ def check(setup: Setup) -> Iterator[Finding]:
     specs = drivers.specs()
     for plan in setup.plans:
         nodes = [node for node in served if carries(node, {POOL_LABEL: plan.labels[POOL_LABEL]})]
-        name, version = driver_name(plan), drivers.version(plan)
+        name = driver_name(plan)
         moved = [node for node in nodes if name in specs and labels_of(node).get(OWNER_LABEL, name) != name]
-        unloaded = [node for node in nodes if version == PREINSTALLED and carries(node, plan.selector)]
-        if manual and (moved or (unloaded and dig(policy, "spec", "driver", "enabled") is not False)):
-            count = counted(len(moved or unloaded), "running node")
-            message = f"This takes the driver pod off {count} at once, which ends their jobs."
+        if manual and moved:
+            count = counted(len(moved), "running node")
+            message = f"A driver of the pool's own takes the present one off {count} at once, which ends their jobs."
             yield error("driver-restart", f"pools.{plan.key}.driver", message, f"Undo the change. {_ROLLING}")
         elif nodes and name in specs:
             yield from _new_version(setup, plan, nodes, name, specs[name]["version"])

@@ -94,6 +94,7 @@ class Drivers:
         }
         if self.has_fallback:
             renamed["upgradePolicy"] = _renamed(driver.get("upgradePolicy"), "gpuPodDeletion", "podDeletion")
+            spec["default"] = False  # the CRD has a default for it, and yet requires it
         return spec | {key: value for key, value in renamed.items() if value}
 
     def _sidecar(self, key: str, image: str, version: str) -> Values | None:

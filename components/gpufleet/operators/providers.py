@@ -53,6 +53,12 @@ class InstallationProvider(_OnCluster):
         _attempt(props, "Nothing was installed.", lambda api: move_in(api, tenancy, None))
         return CreateResult(tenancy.name, dict(props))
 
+    def recover(self, props: Props) -> CreateResult | None:
+        """What a create that was killed would have returned, if it got as far as the ledger. It only reads."""
+        name = Tenancy.from_inputs(props["settings"]).name
+        registered = name in ledger.read(KubeApi(Locator.from_inputs(props["locator"])))
+        return CreateResult(name, dict(props)) if registered else None
+
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
         old, new = Tenancy.from_inputs(olds["settings"]), Tenancy.from_inputs(news["settings"])
         _attempt(news, "Could not change what the stack has installed.", lambda api: move_in(api, new, old))
