@@ -204,6 +204,24 @@ def test_a_pool_that_a_killed_run_made_is_taken_up_and_its_former_record_cannot_
     assert not rosa.context.machines.running() and not rosa.ocm.leftovers()
 
 
+def test_recover_records_what_a_killed_create_made_and_nothing_else(cloud):
+    rosa = cloud(fleet({"gpu": pool(), "legacy": pool(adopt=True)}))
+    planned = rosa.all_inputs()
+    assert [POOLS.recover(inputs) for inputs in planned] == [None, None]
+    rosa.create_all()
+    for inputs in planned:
+        POOLS.delete("id", POOLS.recover(inputs).outs)
+    assert [found.name for found in rosa.ocm.pools.existing] == ["workers", "legacy"]
+
+
+def test_a_recovered_pool_outlives_the_record_that_it_succeeds(cloud):
+    rosa = cloud()
+    predecessor = rosa.create()
+    state = rosa.update(POOLS.recover(rosa.inputs()).outs)
+    POOLS.delete("id", predecessor)
+    assert rosa.refresh(state) and not POOLS.diff("id", state, rosa.inputs()).changes
+
+
 def test_renamed_from_changes_nothing_and_cannot_be_dropped_by_accident(cloud):
     rosa = cloud()
     state = rosa.create()

@@ -1,8 +1,7 @@
 """Reads a ROSA cluster from OCM, and its account from AWS."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,7 +11,7 @@ from gpufleet.findings import Refusal, error
 from gpufleet.pools import PoolPlan
 from gpufleet.rosa.bodies import pools_path, read_body
 from gpufleet.rosa.facts import PoolStatus, RosaCluster, RosaFacts
-from gpufleet.rosa.ocm import Json, Ocm, OcmError, connect
+from gpufleet.rosa.ocm import Json, Ocm, OcmError, connect, refusing
 from gpufleet.rosa.settings import Topology
 from gpufleet.spec.rosa import CLUSTER_KEY, AwsLogin
 
@@ -22,7 +21,7 @@ T = TypeVar("T")
 def discover(key: str, plans: Sequence[PoolPlan], login: AwsLogin, quotas: bool = True) -> RosaFacts:
     """`key` is the cluster's name or id. Raises `Refusal` without OCM; what AWS withholds is noted as unread."""
     ocm = connect()
-    with _refusing():
+    with refusing():
         record = _find(ocm, key)
         cluster = _with_pools(ocm, record)
     aws = AwsSession(login, cluster.region)
@@ -52,7 +51,7 @@ def discover(key: str, plans: Sequence[PoolPlan], login: AwsLogin, quotas: bool 
 def find_cluster(key: str) -> RosaCluster:
     """With its pools, from OCM alone."""
     ocm = connect()
-    with _refusing():
+    with refusing():
         return _with_pools(ocm, _find(ocm, key))
 
 
@@ -63,15 +62,6 @@ def read_aws(aws: AwsSession, cluster: RosaCluster, plans: Sequence[PoolPlan], q
         fix = "Set `aws.profile` or `aws.roleArn` to a login of the cluster's account."
         raise Refusal(error("aws-account", "aws", message, fix))
     return RosaFacts(cluster, account, aws.login)
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except OcmError as failure:
-        fix = "Try again shortly." if failure.passing else "Check that `rosa list machinepools` works for this login."
-        raise Refusal(error("ocm", "rosa.cluster", str(failure), fix)) from None
 
 
 def _find(ocm: Ocm, key: str) -> Json:

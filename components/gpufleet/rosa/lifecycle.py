@@ -1,6 +1,5 @@
 """Creates, edits and deletes one pool. Every step is safe to repeat, after a lost reply or a killed run."""
 
-import secrets
 from dataclasses import dataclass
 
 from gpufleet.findings import Refusal, error
@@ -8,7 +7,7 @@ from gpufleet.health.waiting import Done, Pending, TimedOut, wait_for
 from gpufleet.rosa.bodies import create_body, patch_body, pools_path, read_body
 from gpufleet.rosa.changes import delete_command
 from gpufleet.rosa.ocm import Ocm, OcmError
-from gpufleet.rosa.ownership import claim_token, claimed, obstacle
+from gpufleet.rosa.ownership import claim_token, claimed, new_token, obstacle
 from gpufleet.rosa.settings import PoolSettings, Topology, conflicts
 from gpufleet.stack import Stack
 
@@ -45,7 +44,7 @@ class Pools:
         self, path: str, wanted: PoolSettings, stack: Stack, adopt: bool = False, drain_minutes: int | None = None
     ) -> tuple[PoolSettings, str]:
         """Makes the pool, or takes the one that is there if the stack may. Returns it, and the claim's token."""
-        token = secrets.token_hex(4)
+        token = new_token()
         ours = claimed(wanted, stack, token)
         live = self.get(wanted.name)
         if live is None and not adopt:

@@ -2,13 +2,15 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import count
 from typing import Any
 
 import httpx
 
+from gpufleet.findings import Refusal, error
 from gpufleet.rosa.login import OcmLogin, find_login, login_refusal
 from gpufleet.rosa.tokens import SsoUnavailable, Tokens
 
@@ -126,6 +128,15 @@ class Ocm:
             raise login_refusal(f"OCM refused the login in {self._login.source}: {reason}")
         operation = f" (operation {body['operation_id']})" if body.get("operation_id") else ""
         raise OcmError(f"OCM answered {call} with {reply.status_code}: {reason}{operation}", reply.status_code)
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    try:
+        yield
+    except OcmError as failure:
+        fix = "Try again shortly." if failure.passing else "Check that `rosa list machinepools` works for this login."
+        raise Refusal(error("ocm", "rosa.cluster", str(failure), fix)) from None
 
 
 def connect() -> Ocm:

@@ -6,6 +6,7 @@ finds the same pool, and then deletes the predecessor.
 """
 
 import json
+import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -17,6 +18,10 @@ from gpufleet.stack import STACK_TAG, Stack
 CLAIM_LABEL = "gpufleet/claim"  # <the stack's digest>-<one create's token>
 # Tags cannot be added later, and a classic pool's instances carry nothing else that surely names it.
 NAME_TAG = "gpufleet-pool-name"
+
+
+def new_token() -> str:
+    return secrets.token_hex(4)
 
 
 def claimed(pool: PoolSettings, stack: Stack, token: str) -> PoolSettings:

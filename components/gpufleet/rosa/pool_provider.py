@@ -20,7 +20,7 @@ from pulumi.dynamic import (
 
 from gpufleet.findings import Refusal, error
 from gpufleet.health.waiting import GateFailed
-from gpufleet.rosa.ownership import claim_token, claimed, made_by_hand, unclaimed
+from gpufleet.rosa.ownership import belongs_to, claim_token, claimed, made_by_hand, new_token, unclaimed
 from gpufleet.rosa.settings import FIXED, PoolSettings, conflicts, edits
 from gpufleet.stack import STACK_TAG, Stack
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Props = dict[str, Any]
 # A change to one of these touches no node, but must reach state, where `delete` will look for it.
-_RECORDED = ("adopt", "stack", "aws")
+_RECORDED = ("adopt", "stack", "aws", "foundClaim")
 
 
 class RosaPoolProvider(ResourceProvider):
@@ -64,9 +64,18 @@ class RosaPoolProvider(ResourceProvider):
         drain_minutes = int(props.get("drainMinutes", 0))
         with explained(f"Could not create the pool {wanted.name!r}."):
             live, token = pools_of(props).create(_path(props), wanted, stack, props["adopt"], drain_minutes)
-        found = claim_token(live) != token
-        record = {"claim": token, "revision": f"{token}-1", "byHand": found and made_by_hand(live)}
-        return CreateResult(f"{props['clusterId']}/{wanted.name}", _outputs(props, record, live))
+        return _created(props, live, token, by_hand=claim_token(live) != token and made_by_hand(live))
+
+    def recover(self, props: Props) -> CreateResult | None:
+        """What a `create` that was killed would have returned, or None if it had changed nothing. It only reads."""
+        from gpufleet.rosa.ocm import refusing
+
+        with refusing():
+            live = pools_of(props).get(props["name"])
+        if live is None or not belongs_to(live, stack_of(props)):
+            return None
+        # The claim may be a predecessor's, which is yet to be deleted: the next update must first write a new one.
+        return _created(props | {"foundClaim": claim_token(live)}, live, new_token(), by_hand=made_by_hand(live))
 
     def read(self, id_: str, props: Props) -> ReadResult:
         with explained(f"Could not read the pool {props['name']!r}."):
@@ -128,12 +137,17 @@ def _recorded_pool(outputs: Props) -> PoolSettings | None:
     if live is None:
         return None
     if (token := claim_token(live)) is not None:
-        return live if token == outputs["claim"] else None
+        return live if token in (outputs["claim"], outputs.get("foundClaim")) else None
     return live if live.tags.get(STACK_TAG) == _made_by(outputs) else None
 
 
 def _made_by(outputs: Props) -> str | None:
     return None if outputs["byHand"] else str(outputs["live"]["tags"].get(STACK_TAG, outputs["stack"]))
+
+
+def _created(inputs: Props, live: PoolSettings, token: str, by_hand: bool) -> CreateResult:
+    record = {"claim": token, "revision": f"{token}-1", "byHand": by_hand}
+    return CreateResult(f"{inputs['clusterId']}/{live.name}", _outputs(inputs, record, live))
 
 
 def _outputs(inputs: Props, record: Props, seen: PoolSettings) -> Props:

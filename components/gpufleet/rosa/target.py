@@ -117,7 +117,7 @@ class RosaTarget:
         ]
 
     def tagged_ids(self, spec: FleetSpec, stack: Stack, token: str) -> None:
-        """`PoolSweeper` finds a pool that is missing from state."""
+        """A pool is a dynamic resource, which its provider's `recover` finds."""
 
 
 def _cluster_key(spec: FleetSpec) -> str:
