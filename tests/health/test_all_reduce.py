@@ -13,7 +13,7 @@ COMMANDS = {
     "getent": 'echo "127.0.0.1 $2"',
     "sshd": 'for word; do case $word in ForceCommand*) echo "${word#* }" > "$KEYS/session";; esac; done; exec sleep 60',
     # A session gets none of the caller's environment.
-    "ssh": 'for last; do :; done; test -s "$KEYS/session" && env -i SSH_ORIGINAL_COMMAND="$last" $(cat "$KEYS/session")',
+    "ssh": 'for a; do :; done; test -s "$KEYS/session" && env -i SSH_ORIGINAL_COMMAND="$a" $(cat "$KEYS/session")',
     "mpirun": 'echo "$@"; ssh peer "echo \\$NCCL_IB_HCA"; echo "# Avg bus bandwidth : 350.2"; exit "$MPI_STATUS"',
     "mkdir": '[ "$2" = /run/sshd ] || exec /bin/mkdir "$@"',
 }

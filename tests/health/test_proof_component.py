@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from pulumi.output import UNKNOWN
 
 from gpufleet.health.gpu_gate_provider import GpuGateProvider, fingerprints
 from gpufleet.health.wanted import WantedPool
@@ -38,6 +39,14 @@ def test_an_edit_proves_that_pool_again_and_no_other(before, edit, again):
 def test_new_operators_prove_every_pool_again_and_a_new_login_none(before):
     assert not fingerprints(before).items() & fingerprints(before | {"software": "upgraded"}).items()
     assert fingerprints(before) == fingerprints(before | {"locator": {"context": "other"}, "cloud": None})
+
+
+def test_a_pool_or_operators_that_are_not_known_yet_are_a_change(before):
+    olds, [a, b] = {"fingerprints": fingerprints(before)}, before["pools"]
+
+    for unknown in ({"pools": UNKNOWN}, {"pools": [a | {"revision": UNKNOWN}, b]}, {"software": UNKNOWN}):
+        assert GpuGateProvider().diff("", olds, before | unknown).changes is True
+    assert GpuGateProvider().diff("", olds, before | {"locator": UNKNOWN}).changes is False
 
 
 def test_each_verify_option_reaches_the_gate():

@@ -5,6 +5,7 @@ import json
 from importlib import import_module
 
 from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
+from pulumi.output import contains_unknowns
 
 from gpufleet.health.gate import Props, open_api
 from gpufleet.health.proving import prove
@@ -20,7 +21,9 @@ class GpuGateProvider(ResourceProvider):
     serialize_as_secret_always = False
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
-        return DiffResult(changes=olds["fingerprints"] != fingerprints(news))
+        # At a preview, and before a pool is replaced, what the gate guards may not be known yet.
+        unknown = contains_unknowns([news["pools"], news["software"]])
+        return DiffResult(changes=unknown or olds["fingerprints"] != fingerprints(news))
 
     def create(self, props: Props) -> CreateResult:
         return CreateResult(props["namespace"], _proven(props, {}))

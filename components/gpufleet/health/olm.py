@@ -35,6 +35,10 @@ def subscription_cause(subscription: Object, versions: Sequence[Object], path: s
             fix = f"Leave one of `oc get operatorgroups -n {namespace}`, or set `{path}.mode: existing`."
             return Cause(error(RULE, path, message, fix), LAGGING)
         return Cause(error(RULE, path, message, f"Read `oc describe csv -n {namespace} {name_of(csv)}`."))
+    for kind in ("InstallPlanFailed", "BundleUnpackFailed", "InstallPlanPending"):
+        if holds(subscription, kind) and (said := condition(subscription, kind).get("message")):
+            fix = f"Read `oc describe installplan,operatorgroup -n {namespace}`. A namespace needs one OperatorGroup."
+            return Cause(error(RULE, path, f"{subject} is held up, with {kind}: {quoted(said)}", fix))
     state = f"its CSV {name_of(csv)} is {phase or 'new'}" if csv else "OLM has installed no CSV for it"
     fix = f"This takes a few minutes. After that, read `oc describe subscription,installplan,csv -n {namespace}`."
     return Cause(error(RULE, path, f"{subject} is not complete: {state}.", fix))
