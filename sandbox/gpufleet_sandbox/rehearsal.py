@@ -72,10 +72,17 @@ class Rehearsal:
         """Where the file backend keeps each stack of the project, as `<stack>.json`."""
         return self.project.directory.parent / "state/.pulumi/stacks" / self.project.name
 
+    def deployment(self, stack: str | None = None) -> dict[str, Any]:
+        """A stack's state, at the cost of no process. Empty when there is none."""
+        try:
+            saved = json.loads((self.state_folder / f"{stack or self.project.stack}.json").read_bytes())
+        except FileNotFoundError:
+            return {}
+        checkpoint = saved.get("checkpoint") or {}
+        return dict(checkpoint.get("latest") or checkpoint.get("Latest") or {})  # the latter after an import
+
     def resources(self) -> list[dict[str, Any]]:
-        file = self.state_folder / f"{self.project.stack}.json"
-        latest = json.loads(file.read_bytes())["checkpoint"].get("latest") if file.exists() else None
-        return list((latest or {}).get("resources") or [])
+        return list(self.deployment().get("resources") or [])
 
     def outputs(self) -> dict[str, Any]:
         """Secrets stay encrypted."""

@@ -60,6 +60,7 @@ class Rehearsal:
         self.context = inner.context
         self.project = inner.project
         self.state_folder = inner.state_folder
+        self.deployment = inner.deployment
         self.stack = Stack(inner.project.name, inner.project.stack, inner.secrets())
 
     @property
