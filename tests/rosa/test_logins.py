@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from gpufleet.aws.session import AwsSession
 from gpufleet.findings import Refusal, errors
 from gpufleet.rosa.discover import find_cluster
 from gpufleet.rosa.login import find_login, login_file
 from gpufleet.rosa.target import TARGET
 from gpufleet.spec.parse import parse
+from gpufleet_sandbox.aws.faults import AwsFault
 from gpufleet_sandbox.ocm.sso import TOKEN_PATH
 from tests.rosa.support import credentials, fleet
 from tests.support.planning import STACK
@@ -147,3 +149,22 @@ def test_with_no_aws_login_the_pool_is_still_possible_and_ec2_is_unchecked(cloud
     findings = rosa.findings()
     assert not errors(findings) and {found.rule for found in findings} == {"ec2-quota", "ec2-offering"}
     assert rosa.create() and rosa.context.machines.running()
+
+
+def test_an_assumed_role_is_renewed_as_it_runs_out(cloud):
+    aws = cloud(fleet(aws=ROLE)).aws
+    aws.operations["sts", "AssumeRole"] = lambda params: aws.identity.assume_role(params | {"DurationSeconds": 60})
+    session = AwsSession(aws.context.spec.aws, aws.region)
+    assert session.account_id() == "210987654321"
+    assumed = aws.calls.count("sts:AssumeRole")
+    assert session.account_id() == "210987654321" and aws.calls.count("sts:AssumeRole") > assumed
+
+
+def test_an_aws_error_that_quotes_the_signed_request_is_cut_short(cloud):
+    def refuse(_params):
+        raise AwsFault("InvalidSignatureException", "The signature does not match.\n\nx-amz-security-token:s3cret")
+
+    rosa = cloud()
+    rosa.aws.operations["servicequotas", "GetServiceQuota"] = refuse
+    [found] = rosa.findings()
+    assert found.message.endswith("The signature does not match.")

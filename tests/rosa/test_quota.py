@@ -149,3 +149,18 @@ def test_the_calls_do_not_grow_with_the_pools_and_the_documented_policy_is_exact
     assert calls(40) == few
     policy = json.loads(re.search(r"```json\n(.*?)```", (ROOT / "docs" / "rosa.md").read_text(), re.S)[1])
     assert set(policy["Statement"][0]["Action"]) == few[0].keys() - {"sts:GetCallerIdentity"}
+
+
+def test_a_capacity_block_is_outside_the_quota(cloud):
+    block = {"cr-1": {"type": "g5.xlarge", "count": 2, "block": True}}
+    aws = cloud(fleet({"block": pool(size=2, reservation="cr-1"), "plain": pool()}), limit(4, reservations=block))
+    aws.create_all()
+    assert len(aws.context.machines.running()) == 3
+    assert "with 4 in use" in one(aws.findings(fleet({"plain": pool(size=2)})), "ec2-quota").message
+
+
+def test_an_open_spot_request_holds_spot_quota(cloud):
+    aws = cloud(fleet({"gpu": pool(spot=True)}), {"ec2": {"quotas": {"L-3819A6DF": 8}}})
+    waiting = {"SpotInstanceRequestId": "sir-1", "LaunchSpecification": {"InstanceType": "g5.2xlarge"}}
+    aws.aws.operations["ec2", "DescribeSpotInstanceRequests"] = lambda _: {"SpotInstanceRequests": [waiting]}
+    assert "with 8 in use" in one(aws.findings(), "ec2-quota").message

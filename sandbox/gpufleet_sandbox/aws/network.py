@@ -41,7 +41,7 @@ class Network:
                 self._subnets.setdefault(subnet, pool.zone if pool.zone in self.zones else self.zones[0])
         if shared and self._exists(shared):
             self._subnets.setdefault(shared, self.zones[0])
-        return self._subnets
+        return dict(self._subnets)
 
     def security_groups(self) -> set[str]:
         pools = self._context.spec.pools.values()
