@@ -77,6 +77,9 @@ def test_each_fault_stops_the_chain_at_its_own_link(cluster):
     assert any(event["message"] == message for event in c.api.list(EVENT))
     assert verdict(c) == ("notReady", "OperandNotReady")
 
+    fresh_node("no-driver-image")
+    assert "595.91.07-ubuntu22.04" in stuck(c, "nvidia-driver-daemonset")[0][2]
+
     fresh_node("host-toolkit")
     assert [found[:2] for found in stuck(c, "nvidia-operator-validator")] == [
         ("toolkit-validation", "CrashLoopBackOff")
@@ -154,3 +157,20 @@ def test_nodes_and_drivers_wait_for_their_simulated_minutes(cluster):
     assert "nvidia.com/gpu.present" not in labels_of(c.api.get(NODE, machine.node_name)), "the operator is starting"
     c.rehearsal.change_world({"secondsPerMinute": 0.05})
     c.until(lambda: c.gpus() == 2)
+
+
+def test_an_old_host_driver_strikes_only_the_faulty_nodes_and_oracles_plugin_only_the_unlabelled(cluster):
+    world = {"faultyNodes": 1, "installed": ["nfd", "gpu-operator"], "missingImages": ["mirror.example/"]}
+    c = cluster(oke(old=A10, new=A10), {"faults": ["old-host-driver"], "cluster": world})
+    c.launch("old")
+    [new] = c.launch("new", labels={"gpufleet/pool": "new"})
+    c.settle()
+    assert [labels_of(c.nodes(key)[0])[DRIVER] for key in ("old", "new")] == ["470.256.02", "595.91.07"]
+    assert labels_of(c.nodes("old")[0])["nvidia.com/gpu.deploy.driver"] == "pre-installed"
+    assert [pod["spec"]["nodeName"] for pod in c.api.list(POD, "kube-system")] == [new.node_name]
+    phase, log = run_job(c, "sample", {}, {"nodeSelector": {"gpufleet/pool": "old"}})
+    assert (phase, "CUDA driver version is insufficient" in log) == ("Failed", True)
+
+    start_job(c, "mirrored", {"image": "mirror.example/cuda-sample:vectoradd"})
+    [status] = c.until(lambda: next((pod["status"].get("containerStatuses") for pod in pods_of(c, "mirrored")), None))
+    assert "manifest unknown" in status["state"]["waiting"]["message"]
