@@ -21,9 +21,7 @@ def test_a_new_ubuntu_release_reaches_a_deployed_pool_only_with_a_new_os(cloud):
     assert oke.steps == [("update", "gpufleet-train-network")]
     assert {oke.oci.tenancy.get(id)["imageId"] for id in ids(oke, "train")} == {first}
 
-    oke.up(
-        edited(example("oke"), "pools.serve.os", "ubuntu-24.04") | {"pools": {"serve": {**A10, "os": "ubuntu-24.04"}}}
-    )
+    oke.up(with_pools(serve={**A10, "os": "ubuntu-24.04"}))
     assert "24-04" in oke.state["gpufleet-serve-node-pool"].inputs["nodeSourceDetails"]["imageId"]
 
 
@@ -89,6 +87,14 @@ def test_a_shrink_warns_that_unreserved_bare_metal_may_not_come_back(cloud):
     free, held = oke.findings(with_pools(free={**H100, "size": 1}, held={**reserved, "size": 1}))
     assert {free.rule, held.rule} == {"pool-shrinks"}
     assert "may not be there" in free.message and "may not be there" not in held.message
+
+
+def test_a_pool_that_never_filled_shrinks_in_two_steps(cloud):
+    oke = cloud(with_pools(train=H100), {"oci": {"hosts": {H100["type"]: 2}}}).up()
+    oke.up(with_pools(train={**H100, "size": 4}))
+    assert "size: 2" in only(oke.findings(with_pools(train={**H100, "size": 1})), "pool-shrinks").fix
+    before = ids(oke, "train")
+    assert ids(oke.up(with_pools(train=H100)), "train") == before
 
 
 def test_the_autoscalers_choice_is_kept_through_other_edits(cloud):

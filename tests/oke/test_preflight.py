@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,11 @@ from tests.oke.deploying import A10, H100, edited, only, with_pools
 from tests.support.rehearsal import example
 
 IMAGE = "ocid1.image.oc1.iad.imported"
+MANUAL = Path(__file__).parents[2] / "docs" / "oke.md"
+FAMILIES = {
+    "instance-family": ("instances", "instance-images", "vnic-attachments"),
+    "compute-management-family": ("instance-configurations", "instance-pools", "cluster-networks"),
+}
 RESERVATION = "ocid1.capacityreservation.oc1.iad.ours"
 
 
@@ -115,6 +121,22 @@ def test_discovery_outlasts_throttling_and_lost_replies(cloud):
     oke = cloud("oke", {"transient": {"rate": 0.2, "seed": 3}})
     assert oke.findings() == []
     assert oke.rehearsal.context.injected
+
+
+def test_calls_to_oci_take_the_environments_proxy(cloud, monkeypatch):
+    oke = cloud()
+    dead_end = oke.rehearsal.context.api_server.replace("https", "http")
+    monkeypatch.setenv("HTTP_PROXY", os.environ["OCI_CLI_ENDPOINT"])
+    monkeypatch.setenv("OCI_CLI_ENDPOINT", dead_end)
+    assert oke.findings() == []
+
+
+def test_the_documented_policy_covers_every_call(cloud):
+    granted = set(re.findall(r"^Allow group gpufleet to \w+ ([\w-]+)", MANUAL.read_text(), re.MULTILINE))
+    granted |= {member for family in granted for member in FAMILIES.get(family, ())}
+    oke = cloud("oke-routes").up()
+    oke.inspect()
+    assert {resource_type for _, _, resource_type in oke.oci.api.calls} <= granted
 
 
 def test_a_security_token_signs_calls_and_reaches_the_kubeconfig(cloud):

@@ -91,7 +91,7 @@ def test_existing_policies_mean_no_iam_write(cloud):
 
 
 def test_an_ephemeral_pool_is_not_held_by_a_disruption_budget():
-    fleet = {**with_pools(serve=A10), "ephemeral": {"id": "pr-1", "expires": "2030-01-01T00:00:00Z"}}
+    fleet = {**with_pools(serve=A10), "ephemeral": {"id": "pr-1", "ttl": "2h", "expires": "2030-01-01T00:00:00Z"}}
     settings = only(plan(fleet), "NodePool").inputs["nodeEvictionNodePoolSettings"]
     assert settings == {"evictionGraceDuration": "PT1M", "isForceDeleteAfterGraceDuration": True}
 

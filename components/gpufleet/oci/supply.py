@@ -113,14 +113,14 @@ def read_reservation(session: OciSession, reservation: str, path: str) -> Reserv
         found = session.call("compute", "get_compute_capacity_reservation", reservation)
     free: dict[str, int] = defaultdict(int)
     for config in found.get("instanceReservationConfigs") or ():
-        free[config["instanceShape"]] += config["reservedCount"] - config["usedCount"]
+        free[config["instanceShape"]] += max(config["reservedCount"] - config["usedCount"], 0)
     return Reservation(found["availabilityDomain"], found["lifecycleState"], dict(free))
 
 
 def check_reservation(reservation: Reservation, shape: str, zone: str, more: int, path: str) -> Iterator[Finding]:
     """Reserved hosts were counted against the limit when they were reserved, so this takes the other checks' place."""
     where = f"{path}.reservation"
-    if reservation.zone != zone:
+    if short_zone(reservation.zone) != short_zone(zone):
         message = f"The reservation is in {short_zone(reservation.zone)}, and the pool in {short_zone(zone)}."
         yield error("reservation", where, message, f"Set `zone: {short_zone(reservation.zone)}`.")
     elif more > 0 and reservation.state not in ("ACTIVE", "UPDATING"):

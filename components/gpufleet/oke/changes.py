@@ -28,7 +28,7 @@ def growth(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec) -> Growth:
 
 
 def moves(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec) -> list[str]:
-    """The edited keys that end every running node."""
+    """The edited keys that replace the pool. What OCI has not told us never counts as an edit."""
     pool, deployed = plan.spec, facts.deployed
     if deployed is None:
         return []
@@ -37,8 +37,8 @@ def moves(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec) -> list[str]:
         "type": deployed.shape not in ("", plan.machine.name),
         "network": deployed.network != pool.network,
         "managed": deployed.network == pool.network and deployed.managed != is_managed(pool),
-        "zone": deployed.zone != facts.zone,
-        "subnet": subnet is not None and deployed.subnet != subnet,
+        "zone": short_zone(deployed.zone) != short_zone(facts.zone),
+        "subnet": None not in (subnet, deployed.subnet) and deployed.subnet != subnet,
         "oke.cluster": not records(deployed.metadata, "oke.cluster", oke.cluster),
     }
     return [key for key, changed in differs.items() if changed]
@@ -64,7 +64,13 @@ def check_changes(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec, record: str) -
         return
     yield from stale_nodes(deployed, record, path)
     going = len(deployed.instances) - plan.spec.size.max
-    if going > 0:
+    if going > 0 and not deployed.managed and deployed.size > len(deployed.instances):
+        message = (
+            f"The pool has {len(deployed.instances)} of the {deployed.size} nodes that it was asked for. OCI could "
+            "launch the rest while others are drained, and then end nodes that are in use."
+        )
+        yield error("pool-shrinks", f"{path}.size", message, f"Deploy `size: {len(deployed.instances)}` first.")
+    elif going > 0:
         message = f"{going} of the pool's {len(deployed.instances)} nodes will be cordoned, drained and terminated."
         fix = "To choose which, `kubectl cordon` them first."
         if deployed.managed:

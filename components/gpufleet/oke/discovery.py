@@ -170,15 +170,19 @@ class _PoolReader:
             zone = match_zone(pool.zone, self._zones, f"{path}.zone")
         elif deployed or reservation:
             # A pool that was given no zone stays where it is, however the other zones come to look.
-            zone = next(placed.zone for placed in (deployed, reservation) if placed)
+            zone = self._listed(next(placed.zone for placed in (deployed, reservation) if placed), path)
         elif subnet and subnet.zone:
-            zone = subnet.zone
+            zone = self._listed(subnet.zone, path)
         else:
             supplies = [self._supply(plan.machine, candidate) for candidate in self._zones]
             zone = best_supply(supplies, plan.machine, max(pool.size.min, 1)).zone
         facts = PoolFacts(zone, self._image(plan), deployed, reservation=reservation)
         settled = deployed and growth(plan, facts, self._oke).at_most <= 0
         return facts if reservation or settled else replace(facts, supply=self._supply(plan.machine, zone))
+
+    def _listed(self, zone: str, path: str) -> str:
+        """Services differ in how they capitalise a zone, and another spelling would replace a cluster network."""
+        return match_zone(short_zone(zone), self._zones, f"{path}.zone")
 
     def _image(self, plan: PoolPlan) -> Image:
         choice = (plan.spec.os or DEFAULT_OS, plan.machine.name, plan.spec.image)

@@ -17,6 +17,7 @@ from gpufleet.oci.deployed import (
 from gpufleet.oci.session import Object, OciSession, required
 from gpufleet.oci.zones import short_zone
 from gpufleet.oke.cluster_reading import describe_node_pool, list_node_pools
+from gpufleet.oke.launch import records
 from gpufleet.spec.oke import is_managed
 from gpufleet.spec.pool import PoolSpec
 from gpufleet.stack import POOL_TAG, STACK_TAG
@@ -52,9 +53,10 @@ class Inventory:
             found = list(self._marked(mark, (key, pool.renamed_from)))
         wanted = (pool.network, is_managed(pool), pool.type)
 
-        def unlike(one: DeployedPool) -> tuple[bool, bool]:
+        def unlike(one: DeployedPool) -> tuple[bool, bool, bool]:
+            foreign = not records(one.metadata, "oke.cluster", self._cluster_id)
             elsewhere = pool.zone is not None and short_zone(one.zone) != short_zone(pool.zone)
-            return (one.network, one.managed, one.shape) != wanted, elsewhere
+            return foreign, (one.network, one.managed, one.shape) != wanted, elsewhere
 
         return min(found, key=unlike, default=None)
 

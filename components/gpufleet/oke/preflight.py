@@ -112,7 +112,7 @@ def _skew(plan: PoolPlan, control_plane: str) -> Iterator[Finding]:
 
 def _subnet_zone(oke: OkeSpec, plan: PoolPlan, facts: OkeFacts) -> Iterator[Finding]:
     subnet, zone = facts.subnets.get(plan.spec.subnet or oke.worker_subnet or ""), facts.pools[plan.key].zone
-    if subnet and subnet.zone not in (None, zone):
+    if subnet and subnet.zone and short_zone(subnet.zone) != short_zone(zone):
         message = f"The pool is in {short_zone(zone)}, and its subnet only in {subnet.zone}."
         yield error("oke-network", f"pools.{plan.key}.zone", message, "Use that zone, or a regional subnet.")
 

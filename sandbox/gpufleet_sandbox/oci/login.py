@@ -23,7 +23,8 @@ _TOKEN = "sandbox-security-token"
 
 @cache
 def _key() -> rsa.RSAPrivateKey:
-    return rsa.generate_private_key(65537, 2048)
+    # It guards nothing, and the SDK validates the key at each login, which is slow for a longer one.
+    return rsa.generate_private_key(65537, 1024)
 
 
 def write_config(directory: Path, login: OciLogin, region: str) -> Path:
@@ -57,7 +58,8 @@ def authenticate(request: Request) -> None:
     fields = dict(re.findall(r'(\w+)="([^"]*)"', request.headers.get("authorization", "")))
     if fields.get("keyId") not in (f"{TENANCY}/{_USER}/{_FINGERPRINT}", f"ST${_TOKEN}"):
         raise refusal
-    target = f"{request.method.lower()} {request.environ['RAW_URI']}"
+    path = request.environ["RAW_URI"].removeprefix(f"http://{request.host}")  # a proxy is sent the whole URL
+    target = f"{request.method.lower()} {path}"
     names = fields.get("headers", "").split()
     signed = "\n".join(f"{n}: {target if n == '(request-target)' else request.headers.get(n)}" for n in names)
     digest = base64.b64encode(hashlib.sha256(request.get_data()).digest()).decode()

@@ -1,0 +1,120 @@
+"""Stories that only the real Pulumi engine can tell."""
+
+import json
+
+import pytest
+
+from gpufleet.kube.api import NODE, KubeApi
+from gpufleet.kube.cluster import Locator
+from tests.oke.deploying import A10, H100, Deployment, edited, with_pools
+from tests.support.rehearsal import example
+
+pytestmark = pytest.mark.e2e
+
+HAND_WRITTEN = """
+import json
+
+import pulumi
+
+from gpufleet.oke.pool import OkeGpuPool
+from gpufleet.oke.standalone import checked_site
+from gpufleet.pools import plan_pool
+from gpufleet.spec.oke import OkeSpec
+from gpufleet.spec.pool import PoolSpec
+
+fleet = json.loads({fleet!r})
+plans = [plan_pool(key, PoolSpec(**pool)) for key, pool in fleet["pools"].items()]
+site = checked_site("gpus", OkeSpec(**fleet["oke"]), plans)
+for plan in plans:
+    pulumi.export(plan.key, OkeGpuPool(plan.key, plan, site).pool_id)
+"""
+
+
+def by_hand(rehearsal, **pools):
+    rehearsal.program(HAND_WRITTEN.format(fleet=json.dumps(with_pools(**pools))))
+    return rehearsal
+
+
+def steps_of(result, name):
+    return [op for op, _, changed in result.changes if changed == name]
+
+
+def test_case_6_and_other_edits_to_pools_in_a_hand_written_program(rehearse):
+    """The network takes 70 minutes, which is case 7's first half."""
+    rehearsal = rehearse("oke", {"oci": {"networkMinutes": 70}})
+    oke = Deployment(rehearsal)
+    by_hand(rehearsal, train={**H100, "diskGb": 256, "size": 3}, serve=A10).up()
+    network, machines = rehearsal.outputs()["train"], oke.machines("train")
+
+    rehearsal.change_world({"oci": {"newerUbuntuBuilds": 4}})
+    serve = {**A10, "type": "VM.GPU.A10.2"}
+    edit = by_hand(rehearsal, train={**H100, "diskGb": 512}, serve=serve).up()
+    order = [(op, name) for op, _, name in edit.changes]
+    repointed = order.index(("update", "train-network"))
+    assert {("create-replacement", "train-configuration"), ("update", "train-shrink")} <= set(order[:repointed])
+    assert ("delete-replaced", "train-configuration") in order[repointed:]
+    assert rehearsal.outputs()["train"] == network and oke.machines("train") == machines[1:]
+    assert "Running nodes keep what they were launched with" in edit.text and "diskGb 256, not 512" in edit.text
+    assert "Bare metal that is not reserved may not be there" in edit.text
+    # The provider would rather delete a named pool first.
+    assert steps_of(edit, "serve-node-pool") == ["create-replacement", "replace", "delete-replaced"]
+
+    renamed = by_hand(rehearsal, big={**H100, "diskGb": 512, "renamedFrom": "train"}, serve=serve).preview()
+    assert {op for op, _, _ in renamed.changes} == {"update"}
+
+
+def test_the_move_from_an_oracle_linux_pool(rehearse):
+    rehearsal = rehearse(with_pools(ubuntu=A10), {"oci": {"oracleLinuxPool": "VM.GPU.A10.1"}})
+    oke, api = Deployment(rehearsal), KubeApi(Locator())
+    (old,) = rehearsal.context.machines.running()[-1:]
+    (old_pool,) = oke.oci.tenancy.all("nodepool")
+    assert old.os == "oracle-linux-8" and old.host_toolkit
+
+    added = rehearsal.up()
+    assert f"oci ce node-pool delete --node-pool-id {old_pool['id']}" in added.text
+    assert rehearsal.outputs()["pools"]["ubuntu"]["vectorAdd"] == "passed"
+    assert api.get(NODE, old.node_name) and old_pool["lifecycleState"] == "ACTIVE"
+
+    oke.session.call("oke", "delete_node_pool", old_pool["id"])
+    retired = rehearsal.preview()
+    assert retired.changes == [] and "Oracle Linux" not in retired.text
+    assert rehearsal.outputs()["clusterId"] == old_pool["clusterId"]
+
+
+@pytest.mark.extended
+def test_case_7_the_doctor_explains_a_terminated_network_and_its_advice_works(rehearse):
+    rehearsal = rehearse(with_pools(train=H100), {"faults": ["network-terminated"]})
+    assert "TERMINATED" in rehearsal.up(ok=False).text
+    doctor = rehearsal.run("gpufleet", "doctor")
+    assert doctor.status == 1 and "Out of host capacity" in doctor.text and "1 × BM.GPU.H100.8" in doctor.text
+
+    oke = Deployment(rehearsal)
+    with oke.oci.tenancy.lock:
+        oke.oci.compute.terminate(oke.machines("train")[0].id)
+    rehearsal.change_world({})
+    rehearsal.up("--refresh")
+    assert rehearsal.outputs()["pools"]["train"]["gpus"] == 16
+
+
+@pytest.mark.extended
+def test_ready_nodes_on_a_dead_fabric_fail_the_update(rehearse):
+    failed = rehearse(with_pools(train=H100), {"faults": ["rdma-plugins-off"]}).up(ok=False)
+    assert "[rdma-plugins]" in failed.text
+
+
+@pytest.mark.extended
+def test_a_new_vcn_native_cluster_keeps_its_pools_when_its_way_in_changes(rehearse):
+    fleet = {**edited(example("oke-new"), "oke.create.cni", None), "pools": {"train": H100, "serve": A10}}
+    rehearsal = rehearse(fleet)
+    rehearsal.preview(policy=True)
+    rehearsal.up()
+    assert {pool["vectorAdd"] for pool in rehearsal.outputs()["pools"].values()} == {"passed"}
+    rehearsal.refresh()
+    assert rehearsal.preview().changes == []
+
+    rehearsal.configure(edited(fleet, "oke.create.adminCidrs", ["172.17.0.0/16"]))
+    for result in (rehearsal.preview(), rehearsal.up()):
+        assert all("172.1" in name for op, _, name in result.changes if op != "update"), result.changes
+    assert rehearsal.preview().changes == []
+    rehearsal.destroy(unprotect=True)
+    assert rehearsal.leftovers() == []
