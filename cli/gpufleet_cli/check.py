@@ -1,5 +1,6 @@
 """`gpufleet check`."""
 
+import gc
 import json
 from enum import StrEnum
 from pathlib import Path
@@ -50,6 +51,7 @@ def command(
     output: Annotated[Format, typer.Option("--format", case_sensitive=False, help="The report's form.")] = Format.TEXT,
 ) -> None:
     """Say whether a stack will work and what it costs, with no credentials."""
+    gc.set_threshold(100_000)  # the SDKs and a plan make many objects and little garbage
     from gpufleet_cli.review import inputs, markdown, sarif, text
     from gpufleet_cli.review.review import review_stack
     from gpufleet_cli.stacks import find_stack

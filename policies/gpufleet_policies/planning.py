@@ -44,6 +44,9 @@ def plan_program(program: Callable[[], object], stack: Stack, outputs: Outputs |
         try:
             program()
         finally:
+            # The SDK's wait for outputs scans them all whenever one ends, so let the registrations finish first.
+            await asyncio.sleep(0)
+            await wait_for_rpcs(await_all_outstanding_tasks=False)
             await wait_for_rpcs()
 
     # Pulumi keeps its state in context variables, so an empty context leaves the caller's as it was.

@@ -215,6 +215,8 @@ CASES = [
     Case("helm-credential", "pass", OKE, {"nfd.values.a": {"existingSecret": "s", "secretKeys": {"clientSecret": "k"}, "token": ""}}),
     Case("helm-credential", "pass", OKE, {"nfd.values.a": {"imagePullSecret": "s", "automountServiceAccountToken": True}}),
     Case("helm-credential", "error", OKE, {"nfd.values.controlPlane.clientSecret": "hunter2"}, "`controlPlane.clientSecret`"),
+    Case("helm-credential", "pass", OKE, {"nfd.chart": "runai-cluster", "nfd.values.controlPlane.bootstrapToken": "hunter2"}),
+    Case("helm-credential", "error", OKE, {"nfd.values.controlPlane.bootstrapToken": "hunter2"}, "bootstrapToken"),
     Case("helm-credential", "error", OKE, {"nfd.values.admin_password": UNKNOWN}, "`admin_password`"),
     Case("helm-credential", "error", OKE, {"nfd.values.env": [{"name": "NGC_API_KEY", "value": "hunter2"}]}, "NGC_API_KEY"),
     Case("encrypted-disks", "pass", EC2, {}),

@@ -8,7 +8,7 @@ from gpufleet_policies.resources import UNKNOWN, Resource
 from gpufleet_policies.rule import Fault, Outcomes, Program, guarded_launches, rule
 from gpufleet_policies.unknowns import CannotTell, known, mapping
 from gpufleet_policies.views.launches import Launch
-from gpufleet_policies.views.software import CLUSTER_POLICY, HELM_TYPES, OPENSHIFT_NFD
+from gpufleet_policies.views.software import CLUSTER_POLICY, HELM_TYPES, OPENSHIFT_NFD, Release
 
 _EC2_USER_DATA, _OCI_METADATA = 16384, 32000
 _ROOM_FOR_UNKNOWNS = 4000  # a cluster's certificate and a few ids
@@ -95,9 +95,13 @@ def helm_credential(resource: Resource, program: Program) -> Outcomes:
 
     Helm keeps every revision's values in the cluster, where `helm get values` shows them, even if Pulumi marks them
     secret. The rule goes by the key's name, and lets through keys that refer to a Secret. It also reads the specs of
-    a ClusterPolicy and a NodeFeatureDiscovery, which take the place of values on OpenShift.
+    a ClusterPolicy and a NodeFeatureDiscovery, which take the place of values on OpenShift. Run:ai's bootstrap token
+    passes: its chart takes it in no other way, and it expires after two hours.
     """
-    yield from _credential_keys(resource.get("values" if resource.type in HELM_TYPES else "spec"), ())
+    for outcome in _credential_keys(resource.get("values" if resource.type in HELM_TYPES else "spec"), ()):
+        is_token = isinstance(outcome, Fault) and outcome.key == "values.controlPlane.bootstrapToken"
+        if not (is_token and Release(resource).chart == "runai-cluster"):
+            yield outcome
     if resource.get("valueYamlFiles"):
         raise CannotTell("Some values are in files, which a policy cannot read.", "Give them inline, as `values`.")
 
