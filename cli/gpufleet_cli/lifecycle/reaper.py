@@ -97,7 +97,7 @@ class Reaper:
         return mark
 
     def _fleets_on_file(self) -> Iterator[FleetSpec]:
-        for path in self.project.stack_files().values():
+        for path in (path for name, path in self.project.stack_files().items() if INFIX not in name):
             try:
                 yield read_stack_file(path).parse().require()
             except Refusal:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from gpufleet.kube.api import SECRET, Kind, KubeApi, Object
+from gpufleet.stack import POOL_TAG
 from gpufleet_cli.lifecycle.state import Record, plain
 
 RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
@@ -20,10 +21,11 @@ def cloud_stray(record: Record, tagged: Mapping[str, Mapping[str, str]], taken: 
     """`tagged` gives each live resource's tags by id, and its name under the empty key."""
     inputs = plain(record.get("inputs") or {})
     tags, name = inputs.get("freeformTags") or inputs.get("tags") or {}, inputs.get("displayName") or inputs.get("name")
-    for id, live in tagged.items():
-        if id not in taken and tags.items() <= live.items() and (not name or live.get("", name) == name):
-            return {**record, "id": id, "outputs": {**record.get("inputs", {}), "id": id}}
-    return None
+    free = {id: live for id, live in tagged.items() if id not in taken and (not name or live.get("", name) == name)}
+    alike = [id for id, live in free.items() if tags.items() <= live.items()]
+    # Someone may have edited a tag since, so the name and the pool's key will also do.
+    alike += [id for id, live in free.items() if name and "" in live and live.get(POOL_TAG) == tags.get(POOL_TAG)]
+    return {**record, "id": alike[0], "outputs": {**record.get("inputs", {}), "id": alike[0]}} if alike else None
 
 
 def dynamic_stray(record: Record) -> Record | None:
