@@ -164,3 +164,9 @@ def test_an_open_spot_request_holds_spot_quota(cloud):
     waiting = {"SpotInstanceRequestId": "sir-1", "LaunchSpecification": {"InstanceType": "g5.2xlarge"}}
     aws.aws.operations["ec2", "DescribeSpotInstanceRequests"] = lambda _: {"SpotInstanceRequests": [waiting]}
     assert "with 8 in use" in one(aws.findings(), "ec2-quota").message
+
+
+def test_discovery_rides_out_throttling_failures_and_lost_replies(cloud, monkeypatch):
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+    aws = cloud(fleet({"gpu": pool(zone="us-east-1b")}), limit(4) | {"transient": {"rate": 0.7}})
+    assert aws.findings() == [] and set(aws.context.injected) == {"429", "500", "503", "lost"}
