@@ -8,20 +8,13 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from gpufleet.spec.base import Block, Invalid
-from gpufleet.spec.values import Count, Duration, Line, Number, OneOrMany, Positive, Switch, matching, one_of
+from gpufleet.spec.oke import Cidr
+from gpufleet.spec.values import Count, Duration, Line, Lines, Number, OneOrMany, Positive, Switch, matching, one_of
 
 HEAD = "head"  # stands where a pool's key would, for the head node
-SSH_KEY = r"(ssh-(ed25519|rsa)|ecdsa-sha2-nistp\d{3}|sk-[\w-]+@openssh\.com) [A-Za-z0-9+/]+={0,2}( .*)?"
-SSH_KEY_HELP = "Paste the one line of a `.pub` file, such as `ssh-ed25519 AAAA… name`."
+SMALLEST_LUSTRE_GB = {"aws": 1200, "oci": 31200}
 TENSOROPERA_KEY = "tensoroperaApiKey"
 RENDER_TOKEN = "renderToken"
-
-
-def _cidr(value: str) -> str:
-    try:
-        return str(ipaddress.IPv4Network(value))
-    except ValueError:
-        raise Invalid("is not an IPv4 network", "Write its first address and length, such as 10.0.0.0/16.") from None
 
 
 def _address(value: str) -> str:
@@ -34,12 +27,11 @@ def _address(value: str) -> str:
 def _mount_point(path: str) -> str:
     folders = path.strip("/").split("/")
     system = "bin boot dev etc home lib lib64 opt proc root run sbin snap sys tmp usr var".split()  # noqa: SIM905
-    if folders[0] in system or {"", ".", ".."} & set(folders):
-        raise Invalid("is not a folder that storage may cover", "Use a folder of its own, such as /shared.")
+    if folders[0] in system or {"", ".", ".."} & set(folders) or ":" in path:
+        raise Invalid("is not a folder that storage may cover", "Use a folder of its own with no `:`, such as /shared.")
     return path.rstrip("/")
 
 
-SshKeys = Annotated[tuple[Annotated[Line, matching(SSH_KEY, "a public SSH key", SSH_KEY_HELP)], ...], OneOrMany]
 UserName = Annotated[
     Line,
     matching(
@@ -65,12 +57,14 @@ class HeadSpec(Block):
     """The size of the disk that holds Determined's database and outlives the master. By default, 200."""
     image: Line | None = None
     """An image's id, in place of the newest Ubuntu 22.04. Changing it replaces the head node."""
-    ssh_keys: SshKeys = ()
+    security_groups: Lines = ()
+    """More security groups (AWS) or NSGs (OCI), by id."""
+    ssh_keys: Lines = ()
     """Public keys that may log in as the administrator, `ubuntu`."""
     address: Annotated[Line, AfterValidator(_address)] | None = None
     """With `cloud: none`, the IP address of the machine that is the head node."""
     protect: Switch | None = None
-    """Refuse to delete or replace the head node and its data disk. True by default, unless ephemeral."""
+    """Refuse to delete or replace the head node. True by default, unless ephemeral."""
 
 
 class StorageSpec(Block):
@@ -90,12 +84,12 @@ class StorageSpec(Block):
     """An existing file system, as `mount` names it. Without it, one is created."""
     size_gb: Positive | None = None
     """The size of a new Lustre file system. By default the smallest: 1200 on AWS, 31200 on OCI."""
-    mount: Annotated[
-        Line, matching(r"/.*", "an absolute path", "Start it with `/`."), AfterValidator(_mount_point)
-    ] = "/shared"
+    mount: Annotated[Line, matching(r"/.*", "an absolute path", "Start it with `/`."), AfterValidator(_mount_point)] = (
+        "/shared"
+    )
     """Where every host mounts it."""
     protect: Switch | None = None
-    """Refuse to delete or replace a file system that gpufleet made. True by default, unless ephemeral."""
+    """Refuse to delete or replace a new file system, and Determined's disk. True by default, unless ephemeral."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -107,7 +101,7 @@ class StorageSpec(Block):
 class UserSpec(Block):
     uid: Annotated[Positive, Field(ge=1002, le=59999)] | None = None
     """The user and group id on every host. By default, one derived from the name."""
-    ssh_keys: SshKeys = ()
+    ssh_keys: Lines = ()
     """Public keys that may log in to the head node."""
     gpus: Count | None = None
     """How many GPUs the user may hold at once, in place of `defaultUserGpus`."""
@@ -118,9 +112,9 @@ class UserSpec(Block):
 
 
 class VaultSpec(Block):
-    id: Annotated[Line, matching(r"ocid1\.vault\.\S+", "a vault's OCID", "Copy it from the vault's page.")]
+    id: Annotated[Line, matching(r"ocid1\.vault\.[\w.-]+", "a vault's OCID", "Copy it from the vault's page.")]
     """The vault's OCID."""
-    key: Annotated[Line, matching(r"ocid1\.key\.\S+", "a key's OCID", "Copy it from the key's page.")]
+    key: Annotated[Line, matching(r"ocid1\.key\.[\w.-]+", "a key's OCID", "Copy it from the key's page.")]
     """The OCID of an AES key in that vault."""
 
 
@@ -171,7 +165,7 @@ class HostsSpec(Block):
     """HTCondor's head node, or Determined's master."""
     storage: StorageSpec | None = None
     """A shared file system: `nfs`, `lustre`, `none` or a mapping. In a cloud, a head node brings `nfs` by default."""
-    allowed_cidrs: Annotated[tuple[Annotated[Line, AfterValidator(_cidr)], ...], OneOrMany] = ()
+    allowed_cidrs: Annotated[tuple[Cidr, ...], OneOrMany] = ()
     """The networks that may reach SSH and Determined's web page. By default, the subnet."""
     users: dict[UserName, UserSpec] = Field(default_factory=dict)
     """Who may log in to HTCondor's head node and submit jobs."""
@@ -191,6 +185,15 @@ class HostsSpec(Block):
     @property
     def head_type(self) -> str:
         return self.head.type or ("m6i.xlarge" if self.cloud == "aws" else "VM.Standard.E4.Flex")
+
+    @property
+    def head_flex(self) -> tuple[int, int] | None:
+        """OCPUs and memory, where the stack chooses them."""
+        return (self.head.ocpus or 4, self.head.memory_gb or 16) if self.head_type.endswith(".Flex") else None
+
+    @property
+    def lustre_gb(self) -> int:
+        return (self.shared and self.shared.size_gb) or SMALLEST_LUSTRE_GB[self.cloud]
 
     @property
     def data_disk_gb(self) -> int | None:

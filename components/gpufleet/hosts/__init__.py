@@ -1,0 +1,1 @@
+"""Plain GPU machines outside Kubernetes."""

@@ -1,0 +1,74 @@
+"""EC2, as plain hosts use it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gpufleet.aws.session import NO_CREDENTIALS, AwsError, AwsSession
+from gpufleet.findings import Finding
+from gpufleet.hosts.aws import deployed, discover
+from gpufleet.hosts.aws.preflight import preflight
+from gpufleet.hosts.cloud import Cloud, Unreadable
+from gpufleet.hosts.facts import DeployedGroup, HostsFacts, bucket_name
+from gpufleet.hosts.plan import HostGroup
+from gpufleet.stack import Stack
+
+if TYPE_CHECKING:
+    from gpufleet.hosts.builder import Builder
+
+
+class Ec2Cloud(Cloud):
+    @cached_property
+    def _aws(self) -> AwsSession:
+        return AwsSession(self.spec.aws, self.region)
+
+    @cached_property
+    def _account(self) -> str:
+        return self._aws.account_id()
+
+    def discover(self, stack: Stack) -> HostsFacts:
+        with _reading():
+            return discover.discover(self._aws, self._account, self.spec, stack)
+
+    def assume(self, stack: Stack) -> tuple[HostsFacts, list[Finding]]:
+        return discover.assume(self.spec, stack)
+
+    def preflight(self, facts: HostsFacts) -> list[Finding]:
+        return preflight(self.spec, facts)
+
+    def builder(self, stack: Stack, facts: HostsFacts) -> "Builder":
+        from gpufleet.hosts.aws.builder import Ec2Builder
+
+        return Ec2Builder(self.spec, stack, facts)
+
+    def groups(self, stack: Stack | None) -> list[DeployedGroup]:
+        with _reading():
+            _ = self._account  # a login that has run out is then refused as such
+            return deployed.read_groups(self._aws, stack)
+
+    def read(self, stack: Stack, key: str) -> str | None:
+        with _reading():
+            return deployed.read_object(self._aws, bucket_name(self._account, self.region, stack), key)
+
+    def launch_causes(self, group: HostGroup, found: DeployedGroup) -> list[Finding]:
+        return list(deployed.launch_causes(self._aws, group, found))
+
+    def tagged_ids(self, stack: Stack, token: str) -> Mapping[str, Mapping[str, str]] | None:
+        with _reading():
+            return deployed.tagged_ids(self._aws, stack, token)
+
+    def console_command(self, host_id: str) -> str:
+        return f"aws ec2 get-console-output --latest --output text --instance-id {host_id} --region {self.region}"
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except AwsError as failure:
+        lasting = failure.denied or failure.code in (NO_CREDENTIALS, "ExpiredToken", "RequestExpired", "AuthFailure")
+        raise Unreadable(str(failure), lasting) from None
+
+
+CLOUD = Ec2Cloud

@@ -1,0 +1,69 @@
+"""What plain hosts ask of a cloud. The packages `aws` and `oci` here each have a module `cloud` with a `CLOUD`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from gpufleet.findings import Finding
+from gpufleet.hosts.facts import DeployedGroup, HostsFacts
+from gpufleet.hosts.plan import HostGroup, hosts_of
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.stack import Stack
+
+if TYPE_CHECKING:
+    from gpufleet.hosts.builder import Builder
+
+
+class Unreadable(Exception):
+    """`lasting` when asking again cannot help, as after a denial."""
+
+    def __init__(self, message: str, lasting: bool) -> None:
+        super().__init__(message)
+        self.lasting = lasting
+
+
+class Cloud(ABC):
+    """It logs in at its first call, and raises `Refusal` when it cannot."""
+
+    def __init__(self, spec: FleetSpec) -> None:
+        self.spec = spec
+        self.hosts = hosts_of(spec)
+        self.region = str(self.hosts.region)
+
+    @abstractmethod
+    def discover(self, stack: Stack) -> HostsFacts: ...
+
+    @abstractmethod
+    def assume(self, stack: Stack) -> tuple[HostsFacts, list[Finding]]: ...
+
+    @abstractmethod
+    def preflight(self, facts: HostsFacts) -> list[Finding]: ...
+
+    @abstractmethod
+    def builder(self, stack: Stack, facts: HostsFacts) -> "Builder": ...
+
+    @abstractmethod
+    def groups(self, stack: Stack | None) -> list[DeployedGroup]:
+        """Newest first: the stack's, or every stack's. This and the three below raise `Unreadable`."""
+
+    @abstractmethod
+    def read(self, stack: Stack, key: str) -> str | None:
+        """An object of the stack's bucket."""
+
+    @abstractmethod
+    def launch_causes(self, group: HostGroup, found: DeployedGroup) -> list[Finding]:
+        """Why it has fewer hosts than were asked for; empty when the cloud knows of nothing wrong."""
+
+    @abstractmethod
+    def tagged_ids(self, stack: Stack, token: str) -> Mapping[str, Mapping[str, str]] | None:
+        """As `Target.tagged_ids`."""
+
+    @abstractmethod
+    def console_command(self, host_id: str) -> str:
+        """Shows what a host printed, without logging in to it."""
+
+
+def cloud_of(spec: FleetSpec) -> Cloud:
+    cloud: Cloud = import_module(f"gpufleet.hosts.{spec.cloud}.cloud").CLOUD(spec)
+    return cloud

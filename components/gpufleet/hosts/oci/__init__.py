@@ -1,0 +1,1 @@
+"""Plain hosts on OCI."""

@@ -1,0 +1,80 @@
+"""OCI, as plain hosts use it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gpufleet.findings import Finding
+from gpufleet.hosts.cloud import Cloud, Unreadable
+from gpufleet.hosts.facts import DeployedGroup, HostsFacts, Site, bucket_name
+from gpufleet.hosts.oci import deployed, discover, objects
+from gpufleet.hosts.oci.preflight import preflight
+from gpufleet.hosts.plan import HostGroup
+from gpufleet.oci.session import OciError, OciSession
+from gpufleet.oci.tagged import tagged_ids
+from gpufleet.stack import Stack
+
+if TYPE_CHECKING:
+    from gpufleet.hosts.builder import Builder
+
+
+class OciCloud(Cloud):
+    @cached_property
+    def _session(self) -> OciSession:
+        return OciSession(self.spec.oci, self.region)
+
+    @cached_property
+    def _namespace(self) -> str:
+        return str(self._session.call("objects", "get_namespace"))
+
+    @property
+    def _compartment(self) -> str:
+        return str(self.hosts.compartment)
+
+    def _site(self, stack: Stack, namespace: str) -> Site:
+        return Site("oci", self.region, bucket_name(self._compartment, self.region, stack), namespace)
+
+    def discover(self, stack: Stack) -> HostsFacts:
+        with _reading():
+            return discover.discover(self._session, self._site(stack, self._namespace), self.spec, stack)
+
+    def assume(self, stack: Stack) -> tuple[HostsFacts, list[Finding]]:
+        return discover.assume(self._site(stack, "assumed"), self.spec)
+
+    def preflight(self, facts: HostsFacts) -> list[Finding]:
+        return preflight(self.spec, facts)
+
+    def builder(self, stack: Stack, facts: HostsFacts) -> "Builder":
+        from gpufleet.hosts.oci.builder import OciBuilder
+
+        return OciBuilder(self.spec, stack, facts)
+
+    def groups(self, stack: Stack | None) -> list[DeployedGroup]:
+        with _reading():
+            return deployed.read_groups(self._session, self._compartment, stack)
+
+    def read(self, stack: Stack, key: str) -> str | None:
+        with _reading():
+            return objects.read(self._session, self._site(stack, self._namespace), key)
+
+    def launch_causes(self, group: HostGroup, found: DeployedGroup) -> list[Finding]:
+        with _reading():
+            return deployed.causes(self._session, self._compartment, group, found)
+
+    def tagged_ids(self, stack: Stack, token: str) -> Mapping[str, Mapping[str, str]] | None:
+        return tagged_ids(self._session, [self._compartment], stack.mark, token)
+
+    def console_command(self, host_id: str) -> str:
+        return f"oci compute console-history capture --instance-id {host_id} --region {self.region}"
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OciError as failure:
+        raise Unreadable(str(failure), lasting=not failure.may_pass) from None
+
+
+CLOUD = OciCloud

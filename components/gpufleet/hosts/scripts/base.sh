@@ -1,0 +1,80 @@
+# shellcheck shell=bash
+# What every host gets, with or without a GPU.
+
+step_access() {
+  local file
+  case $(os_release ID)-$(os_release VERSION_ID) in
+    ubuntu-22.04 | ubuntu-24.04) ;;
+    *) fail "this is $(os_release PRETTY_NAME), and only Ubuntu 22.04 and 24.04 are supported" ;;
+  esac
+  put /etc/gpufleet/labels <"$HERE/labels"
+  for file in "$HERE"/keys/*; do
+    put "/etc/ssh/gpufleet-keys/${file##*/}" <"$file"
+  done
+  for file in /etc/ssh/gpufleet-keys/*; do
+    [[ -f $HERE/keys/${file##*/} ]] || rm "$file"
+  done
+  [[ -d /etc/ssh/gpufleet-keys ]] || return 0
+  # Outside the home folders, so that a key that leaves the stack stops working.
+  echo 'AuthorizedKeysFile .ssh/authorized_keys /etc/ssh/gpufleet-keys/%u' | put /etc/ssh/sshd_config.d/60-gpufleet.conf
+  if changed sshd /etc/ssh/sshd_config.d/60-gpufleet.conf; then
+    must "sshd did not take its settings" systemctl try-reload-or-restart ssh
+    applied sshd /etc/ssh/sshd_config.d/60-gpufleet.conf
+  fi
+}
+
+step_journal() {
+  printf '[Journal]\nStorage=persistent\nSystemMaxUse=2G\n' | put /etc/systemd/journald.conf.d/gpufleet.conf
+  mkdir -p /var/log/journal
+  systemd-tmpfiles --create --prefix /var/log/journal
+  run_service systemd-journald /etc/systemd/journald.conf.d/gpufleet.conf
+  journalctl --flush
+}
+
+# rule CHAIN RULE...: puts it first, unless it is there. Rules are laid again at each boot.
+rule() {
+  iptables -w -C "$@" 2>/dev/null || must "iptables refused a rule" iptables -w -I "$@"
+}
+
+step_firewall() {
+  local metadata=(-d 169.254.169.254 -p tcp --dport 80)
+  apt_install iptables
+  # Users and containers would otherwise borrow the machine's identity, and with it the pool's secrets.
+  rule OUTPUT "${metadata[@]}" -m owner --uid-owner 1000-65534 -j REJECT
+  iptables -w -N DOCKER-USER 2>/dev/null || true
+  rule DOCKER-USER "${metadata[@]}" -j REJECT
+  [[ $CLOUD == oci ]] || return 0
+  # OCI's images admit only SSH. Their own rules stay: the boot disk depends on them.
+  must "iptables refused the rules" iptables-restore -w --noflush "$HERE/firewall.rules"
+  rule INPUT -j GPUFLEET
+}
+
+step_users() {
+  local name uid home
+  for name in "${!USERS[@]}"; do
+    uid=${USERS[$name]} home=$HOMES/$name
+    if ! id -u "$name" >/dev/null 2>&1; then
+      getent group "$name" >/dev/null || must "could not add the group $name" groupadd --gid "$uid" "$name"
+      must "could not add the user $name" \
+        useradd --uid "$uid" --gid "$uid" --home-dir "$home" --no-create-home --shell /bin/bash "$name"
+    elif [[ $(id -u "$name") != "$uid" ]]; then
+      fail "$name has the id $(id -u "$name") here, and $uid in the stack; set hosts.users.$name.uid to match"
+    fi
+    must "could not enable the user $name" usermod --expiredate "" "$name"
+    put "$STATE/users/$name" </dev/null
+    # One host makes a shared home, so that two never race.
+    if [[ ! -d $home && ($ROLE == head || $HOMES == /home) ]]; then
+      mkdir -p "$HOMES"
+      rm -rf "$HOMES/.new-$name"
+      cp -r /etc/skel "$HOMES/.new-$name"
+      chmod 750 "$HOMES/.new-$name"
+      must "could not give $name a home" chown -R "$uid:$uid" "$HOMES/.new-$name"
+      mv "$HOMES/.new-$name" "$home"
+    fi
+  done
+  # A user who has left the stack can no longer log in, and keeps their files.
+  for name in "$STATE"/users/*; do
+    name=${name##*/}
+    [[ ${USERS[$name]:-} ]] || usermod --expiredate 1 "$name" || true
+  done
+}

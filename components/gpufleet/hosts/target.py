@@ -1,0 +1,114 @@
+"""Plain hosts, as the fleet, the doctor and `reap` see them."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from gpufleet.findings import Finding, Refusal, error, unchecked
+from gpufleet.health.cloud import CloudPool
+from gpufleet.hosts.cloud import Unreadable, cloud_of
+from gpufleet.hosts.diagnosis import diagnose
+from gpufleet.hosts.facts import HostsFacts, Site
+from gpufleet.hosts.plan import plan_groups
+from gpufleet.hosts.preflight import missing_secrets, preflight, user_data_findings
+from gpufleet.hosts.reports import read_states
+from gpufleet.hosts.waiting import READ_FIX
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.stack import Stack
+from gpufleet.target import Built, Foundation, TaggedPool
+
+if TYPE_CHECKING:
+    import pulumi
+
+    from gpufleet.kube.access import ClusterAccess
+
+_OWNED = HostsFacts(Site("none"))
+
+
+class HostsTarget:
+    def discover(self, spec: FleetSpec, stack: Stack) -> HostsFacts:
+        with _refusing():
+            return cloud_of(spec).discover(stack) if spec.cloud else _OWNED
+
+    def assume(self, spec: FleetSpec, stack: Stack) -> tuple[HostsFacts, list[Finding]]:
+        if spec.cloud is None:
+            return _OWNED, _out_of_sight(spec, stack)
+        facts, findings = cloud_of(spec).assume(stack)
+        # A secret may yet come from an environment, which only Pulumi can open.
+        findings += [unchecked("stack-secrets", *missing) for missing in missing_secrets(spec, stack)]
+        return facts, [*findings, *user_data_findings(spec, facts)]
+
+    def preflight(self, spec: FleetSpec, stack: Stack, facts: HostsFacts) -> list[Finding]:
+        if spec.cloud is None:
+            return _out_of_sight(spec, stack)
+        return [*preflight(spec, stack, facts), *cloud_of(spec).preflight(facts)]
+
+    def cluster(self, spec: FleetSpec, facts: HostsFacts) -> None:
+        return None
+
+    def found(
+        self, name: str, spec: FleetSpec, stack: Stack, facts: HostsFacts, opts: "pulumi.ResourceOptions"
+    ) -> Foundation:
+        return Foundation()
+
+    def build(
+        self,
+        name: str,
+        spec: FleetSpec,
+        stack: Stack,
+        facts: HostsFacts,
+        foundation: Foundation,
+        access: "ClusterAccess | None",
+        opts: "pulumi.ResourceOptions",
+    ) -> Built:
+        from gpufleet.hosts.components import build_hosts, pool_outputs
+
+        if spec.cloud is None:
+            return Built({}, {"pools": pool_outputs(plan_groups(spec), {})})
+        return Built({}, build_hosts(name, cloud_of(spec).builder(stack, facts), opts))
+
+    def inspect(self, spec: FleetSpec, stack: Stack) -> list[CloudPool]:
+        if spec.cloud is None:
+            groups = zip(plan_groups(spec), _out_of_sight(spec, stack), strict=True)
+            return [CloudPool(group.key, exists=True, wanted=group.size, causes=(cause,)) for group, cause in groups]
+        cloud, now = cloud_of(spec), time.time()
+        with _refusing():
+            return [diagnose(state, cloud, now) for state in read_states(cloud, stack, now)]
+
+    def tagged_pools(self, spec: FleetSpec) -> list[TaggedPool]:
+        with _refusing():
+            groups = cloud_of(spec).groups(None) if spec.cloud else []
+        return [
+            TaggedPool(group.id, group.name, next((host.type for host in group.hosts), ""), group.size, group.tags)
+            for group in groups
+            if not group.ended
+        ]
+
+    def tagged_ids(self, spec: FleetSpec, stack: Stack, token: str) -> Mapping[str, Mapping[str, str]] | None:
+        with _refusing():
+            return cloud_of(spec).tagged_ids(stack, token) if spec.cloud else None
+
+
+def _out_of_sight(spec: FleetSpec, stack: Stack) -> list[Finding]:
+    return [
+        unchecked(
+            "host-setup",
+            group.path,
+            "gpufleet does not reach machines that you own.",
+            f"Run what `gpufleet bootstrap {stack.name} {group.key}` prints on each, as root. "
+            "Its report is in /var/lib/gpufleet/status.json.",
+        )
+        for group in plan_groups(spec)
+    ]
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as failure:
+        raise Refusal(error("cloud-access", "hosts", f"Could not read the cloud: {failure}", READ_FIX)) from None
+
+
+TARGET = HostsTarget()

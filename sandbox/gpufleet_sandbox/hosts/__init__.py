@@ -1,0 +1,1 @@
+"""Plain hosts: their boot and their reports, and the cloud resources that only they use."""
