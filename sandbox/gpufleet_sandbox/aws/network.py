@@ -44,8 +44,9 @@ class Network:
         return dict(self._subnets)
 
     def security_groups(self) -> set[str]:
-        pools = self._context.spec.pools.values()
-        self._groups |= {group for pool in pools for group in pool.security_groups if self._exists(group)}
+        spec = self._context.spec
+        named = [group for pool in spec.pools.values() for group in pool.security_groups]
+        self._groups |= set(filter(self._exists, [*named, *(spec.hosts.head.security_groups if spec.hosts else ())]))
         return self._groups
 
     def build(self, ec2: Any) -> None:
