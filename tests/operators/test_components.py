@@ -202,19 +202,28 @@ def test_pods_reach_the_fabric_with_privilege_or_with_the_device_plugin():
     assert {"name": "NCCL_IB_GID_INDEX", "value": "3"} in shared["env"]
 
 
-@pytest.mark.parametrize(
-    ("version", "secret", "value"),
-    [("3.0.20", "runaiBootstrapToken", "bootstrapToken"), ("2.24.38", "runaiClientSecret", "clientSecret")],
-)
-def test_runai_gets_its_versions_credential_as_a_secret(version, secret, value, monkeypatch):
-    monkeypatch.delenv("GPUFLEET_CHART_MIRROR", raising=False)
-    stack = Stack("gpufleet", "test", {secret: "hush-1", "runaiNgcKey": "hush-2"})
-    resources = plan(rosa(scheduler={**RUNAI, "version": version}), stack=stack)
-    chart = release(resources, "runai-cluster")
-    assert (chart.get("values", "controlPlane", value), chart.get("repositoryOpts", "password")) == ("hush-1", "hush-2")
-    assert chart.get("values", "clusterConfig", "global", "nvidiaDcgmExporter", "namespace") == "nvidia-gpu-operator"
-    assert only(resources, "Secret") in ancestors(resources, chart)
+def runai_plan(version):
+    secrets = {"runaiBootstrapToken": "hush-token", "runaiClientSecret": "hush-client", "runaiNgcKey": "hush-ngc"}
+    resources = plan(rosa(scheduler={**RUNAI, "version": version}), stack=Stack("gpufleet", "test", secrets))
     assert "hush" not in json.dumps([each.masked_inputs() for each in resources])
+    return resources, release(resources, "runai-cluster")
+
+
+def test_runai_3_gets_its_token_and_the_paid_charts_login_as_secrets(monkeypatch):
+    monkeypatch.delenv("GPUFLEET_CHART_MIRROR", raising=False)
+    resources, chart = runai_plan("3.0.20")
+    assert chart.get("values", "controlPlane", "bootstrapToken") == "hush-token"
+    assert chart.get("repositoryOpts", "password") == "hush-ngc"
+    assert chart.get("values", "clusterConfig", "global", "nvidiaDcgmExporter", "namespace") == "nvidia-gpu-operator"
+    assert only(resources, "Secret", "runai-reg-creds") in ancestors(resources, chart)
+
+
+def test_runai_2_gets_its_lasting_credential_through_a_secret_and_not_helm():
+    resources, chart = runai_plan("2.24.38")
+    secret, control_plane = only(resources, "Secret", "control-plane"), chart.get("values", "controlPlane")
+    assert control_plane["existingSecret"] == secret.get("metadata", "name")
+    assert secret.get("stringData", control_plane["secretKeys"]["clientSecret"]) == "hush-client"
+    assert "hush" not in json.dumps(chart.get("values"))
 
 
 def test_alerts_come_only_with_prometheus_which_runai_installs_where_it_is_missing():

@@ -15,6 +15,7 @@ REFUSED = [
     (oke(operators={"driver": 470}), "operators.driver", "580, 595"),
     (oke({"old": V100}, operators={"driver": 595}), "operators.driver", 'pools.old.driver: "580.173.02"'),
     (oke({"new": {**H100, "type": "BM.GPU.B200.8", "driver": 535}}), "pools.new.driver", "R570 or later"),
+    (rosa({"a": {**G5, "driver": "preinstalled"}}), "pools.a.driver", "no driver of their own"),
     (rosa({"a": {**G5, "mig": "1g.5gb"}}), "pools.a.mig", "timeSlices"),
     (rosa({"a": {**P4D, "mig": "1g.20gb"}}), "pools.a.mig", "1g.5gb, 1g.10gb"),
     (rosa({"a": {**P4D, "mig": "1g.5gb", "labels": {"nvidia.com/mig.config": "x"}}}), "pools.a.mig", "Keep one"),

@@ -25,8 +25,11 @@ def release_in_the_way(part: Part, status: str) -> Finding:
     return error("release-exists", part.path, message, fix)
 
 
-def move_in(api: KubeApi, new: Tenancy, old: Tenancy | None) -> None:
-    """Safe to repeat. Raises `Refusal`, with nothing changed, when another stack or release is in the way."""
+def move_in(api: KubeApi, new: Tenancy, old: Tenancy | None, interrupted: bool = False) -> None:
+    """Safe to repeat. Raises `Refusal`, with nothing changed, when another stack or release is in the way.
+
+    After a `destroy` that was `interrupted`, the stack's releases may have left Pulumi's state and still be installed.
+    """
     held = old.installs if old else ()
     in_state = {part.release_id for part in new.parts(held)}
     statuses = {
@@ -52,8 +55,8 @@ def move_in(api: KubeApi, new: Tenancy, old: Tenancy | None) -> None:
         # A login that may only verify is still seen to need the operators, by its nodes.
         if failure.status != 403 or new.installs:
             raise
-    for part in strays:
-        helm.forget_release(api, part.release_namespace, part.release)
+    for part in new.parts(new.installs) if interrupted else strays:
+        helm.reopen_release(api, part.release_namespace, part.release)
     if "gpu" in new.installs:
         _prune(api, new)
     if "kueue" in (*new.installs, *new.uses):

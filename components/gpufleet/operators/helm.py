@@ -9,11 +9,12 @@ from typing import Any
 
 import yaml
 
-from gpufleet.health.objects import dig, holds, labels_of, name_of
+from gpufleet.health.objects import dig, holds, labels_of, name_of, namespace_of
 from gpufleet.health.waiting import Done, Pending, TimedOut, say, wait_for
 from gpufleet.kube.api import SECRET, Kind, KubeApi, Object
 
 KEEP = {"helm.sh/resource-policy": "keep"}
+_REOPENED = "Reopened by gpufleet"
 _HOOK_SECONDS = 120
 _DELETE_SECONDS = 300
 
@@ -34,17 +35,28 @@ def release_status(api: KubeApi, namespace: str, name: str) -> str | None:
     return labels_of(records[-1]).get("status", "unknown") if records else None
 
 
-def forget_release(api: KubeApi, namespace: str, name: str) -> None:
-    """Its objects stay, and as they still name the release, the next install of that name takes them over."""
-    for record in _records(api, namespace, name):
-        api.delete(SECRET, name_of(record), namespace)
+def reopen_release(api: KubeApi, namespace: str, name: str) -> None:
+    """Marks it failed, and touches none of its objects.
+
+    Helm upgrades a failed release, and with `replace` also installs over it, so Pulumi can go on whether or not the
+    release is in its state.
+    """
+    for record in _records(api, namespace, name)[-1:]:
+        _restate(api, record, "failed", _REOPENED)
+
+
+def close_release(api: KubeApi, namespace: str, name: str) -> None:
+    """Undoes `reopen_release`, if Pulumi found nothing to do."""
+    for record in _records(api, namespace, name)[-1:]:
+        if dig(_unpacked(record), "info", "description") == _REOPENED:
+            _restate(api, record, "deployed", "Resumed by gpufleet")
 
 
 def uninstall_release(api: KubeApi, namespace: str, name: str) -> None:
     records = _records(api, namespace, name)
     if not records:
         return
-    release = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(records[-1]["data"]["release"]))))
+    release = _unpacked(records[-1])
     # A hook of a half-made release may lack its service account.
     hooks = (release.get("hooks") or []) if dig(release, "info", "status") == "deployed" else []
     _run_hooks(api, namespace, hooks, "pre-delete")
@@ -54,7 +66,8 @@ def uninstall_release(api: KubeApi, namespace: str, name: str) -> None:
     delete_and_wait(api, [ref for ref in doomed if _is_custom(ref.kind)])
     delete_and_wait(api, [ref for ref in doomed if not _is_custom(ref.kind)])
     _run_hooks(api, namespace, hooks, "post-delete")
-    forget_release(api, namespace, name)
+    for record in records:
+        api.delete(SECRET, name_of(record), namespace)
 
 
 def delete_and_wait(api: KubeApi, refs: Iterable[Ref]) -> None:
@@ -73,6 +86,18 @@ def delete_and_wait(api: KubeApi, refs: Iterable[Ref]) -> None:
 def _records(api: KubeApi, namespace: str, name: str) -> list[Object]:
     found = api.list(SECRET, namespace, labels={"owner": "helm", "name": name})
     return sorted(found, key=lambda record: int(labels_of(record).get("version", 0)))
+
+
+def _unpacked(record: Object) -> Object:
+    return dict(json.loads(gzip.decompress(base64.b64decode(base64.b64decode(record["data"]["release"])))))
+
+
+def _restate(api: KubeApi, record: Object, status: str, description: str) -> None:
+    release = _unpacked(record)
+    release["info"] |= {"status": status, "description": description}
+    packed = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(release).encode()))).decode()
+    changes = {"metadata": {"labels": {"status": status}}, "data": {"release": packed}}
+    api.patch(SECRET, name_of(record), changes, namespace_of(record))
 
 
 def _refs(api: KubeApi, namespace: str, manifest: str) -> list[Ref]:

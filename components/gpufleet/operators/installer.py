@@ -54,7 +54,9 @@ class Installer:
         self.name, self._parent, self._access, self._setup = name, parent, access, setup
         self._namespaces: dict[str, list[pulumi.Resource]] = {}
         releases = {key: status for key, status in setup.installed.releases.items() if key in tenancy.installs}
-        inputs = {**self.inputs(tenancy.as_inputs()), "releases": releases}
+        holders = [setup.installed.holders[key] for key in tenancy.installs if setup.holds(key)]
+        interrupted = any(holder.interrupted for holder in holders)
+        inputs = {**self.inputs(tenancy.as_inputs()), "releases": releases, "interrupted": interrupted}
         self.installation = Installation(
             InstallationProvider(), f"{name}-installation", inputs, self.own_options(after)
         )
@@ -118,6 +120,7 @@ class Installer:
             namespace=part.release_namespace,
             values=values,
             allow_null_values=True if values != without_nulls(values) else None,
+            replace=True,  # over a failed release alone, which is how `Installation` hands one over
             skip_await=not wait,
             timeout=_HELM_SECONDS,
             max_history=10,

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime, timedelta
 
 from gpufleet.health.objects import dig
-from gpufleet.kube.api import CONFIG_MAP, KubeApi, Object
+from gpufleet.kube.api import CONFIG_MAP, KubeApi, KubeError, Object
 
 NAMESPACE = "kube-system"
 NAME = "gpufleet-operators"
@@ -22,8 +22,14 @@ class Entry:
     uses: tuple[str, ...] = ()
     written: str = ""
     expires: str | None = None  # an ephemeral run's
-    removing: bool = False
+    destroying: bool = False  # Pulumi has begun to drop the stack's releases from its state
+    removing: bool = False  # the uninstall itself has begun
     ended: bool = False  # an ephemeral run that left its parts to other runs; the last of those removes them
+
+    @property
+    def interrupted(self) -> bool:
+        """As an update sees it: a `destroy` began and did not end."""
+        return self.destroying or self.removing
 
     def needs(self, keys: Collection[str]) -> bool:
         return not self.ended and (self.expires or "9") > now() and bool(set(self.uses) & set(keys))
@@ -58,7 +64,10 @@ def amend(api: KubeApi, change: Callable[[Entries], Entries]) -> Entries:
         api.create(CONFIG_MAP, {"metadata": {"name": NAME, "namespace": NAMESPACE}, "data": data})
     else:
         unchanged = {"resourceVersion": live["metadata"]["resourceVersion"]}
-        api.patch(CONFIG_MAP, NAME, {"metadata": unchanged, "data": dict.fromkeys(before) | data}, NAMESPACE)
+        try:
+            api.patch(CONFIG_MAP, NAME, {"metadata": unchanged, "data": dict.fromkeys(before) | data}, NAMESPACE)
+        except KubeError as failure:
+            raise KubeError(str(failure), 409) if failure.status == 404 else failure from None
     return after
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, ResourceProvider, UpdateResult
 
@@ -12,7 +13,7 @@ from gpufleet.kube.api import KubeApi, KubeError
 from gpufleet.kube.cluster import Locator
 from gpufleet.kube.errors import is_blip
 from gpufleet.kube.login import explain_failure
-from gpufleet.operators import ledger
+from gpufleet.operators import helm, ledger
 from gpufleet.operators.claims import KILLED, move_in, release_in_the_way
 from gpufleet.operators.removal import move_out
 from gpufleet.operators.sharing import relabel_nodes
@@ -31,7 +32,7 @@ class _OnCluster(ResourceProvider):
 
 
 class InstallationProvider(_OnCluster):
-    """`releases` holds the status of each part's Helm release, as the program saw it."""
+    """`releases` (each part's Helm status) and `interrupted` are what the program saw, and no part of a diff."""
 
     def check(self, olds: Props, news: Props) -> CheckResult:
         """Only here is it known, at preview, whether a release that is marked as this stack's is in its state."""
@@ -46,7 +47,8 @@ class InstallationProvider(_OnCluster):
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         found = super().diff(_id, olds, news)
-        return DiffResult(changes=found.changes or KILLED in news["releases"].values(), replaces=found.replaces)
+        unfinished = news["interrupted"] or KILLED in news["releases"].values()
+        return DiffResult(changes=found.changes or unfinished, replaces=found.replaces)
 
     def create(self, props: Props) -> CreateResult:
         tenancy = Tenancy.from_inputs(props["settings"])
@@ -61,7 +63,8 @@ class InstallationProvider(_OnCluster):
 
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
         old, new = Tenancy.from_inputs(olds["settings"]), Tenancy.from_inputs(news["settings"])
-        _attempt(news, "Could not change what the stack has installed.", lambda api: move_in(api, new, old))
+        headline = "Could not change what the stack has installed."
+        _attempt(news, headline, lambda api: move_in(api, new, old, news["interrupted"]))
         return UpdateResult(dict(news))
 
     def delete(self, _id: str, props: Props) -> None:
@@ -71,6 +74,9 @@ class InstallationProvider(_OnCluster):
 
 class UninstallGuardProvider(_OnCluster):
     def create(self, props: Props) -> CreateResult:
+        tenancy = Tenancy.from_inputs(props["settings"])
+        if tenancy.installs:
+            _attempt(props, "Could not read the stack's Helm releases.", lambda api: _close_releases(api, tenancy))
         return CreateResult("guard", dict(props))
 
     def update(self, _id: str, _olds: Props, news: Props) -> UpdateResult:
@@ -80,7 +86,7 @@ class UninstallGuardProvider(_OnCluster):
         tenancy = Tenancy.from_inputs(props["settings"])
         if tenancy.installs:
             headline = "Refused to uninstall the operators. The stack's pools still run, and still bill."
-            _attempt(props, headline, lambda api: _refuse_if_needed(api, tenancy), deleting=True)
+            _attempt(props, headline, lambda api: _begin_destroy(api, tenancy), deleting=True)
 
 
 class SharingLabelsProvider(_OnCluster):
@@ -93,14 +99,28 @@ class SharingLabelsProvider(_OnCluster):
         return UpdateResult(dict(news))
 
 
-def _refuse_if_needed(api: KubeApi, tenancy: Tenancy) -> None:
+def _begin_destroy(api: KubeApi, tenancy: Tenancy) -> None:
     entries = ledger.read(api)
     # The ledger, not our inputs: an update that handed the operators over may have failed before it reached the guard.
     installs = entries[tenancy.name].installs if tenancy.name in entries else ()
-    if needed_by := dependants(api, tenancy, installs, entries):
+    if needed_by := dependants(api, tenancy, installs, entries, tenancy.digest):
         modes = " and ".join(f"`{part.path}.mode`" for part in tenancy.parts(installs))
         fix = f"To leave the operators to them, set {modes} to `existing`, run `pulumi up`, then destroy."
         raise Refusal(error("operators-in-use", "operators", f"They are needed by {' and '.join(needed_by)}.", fix))
+    ledger.amend(
+        api,
+        lambda live: {
+            name: replace(entry, destroying=True) if entry.digest == tenancy.digest else entry
+            for name, entry in live.items()
+        },
+    )
+
+
+def _close_releases(api: KubeApi, tenancy: Tenancy) -> None:
+    """The guard comes after every release of the stack, the scheduler's too."""
+    installs = {key for entry in ledger.read(api).values() if entry.digest == tenancy.digest for key in entry.installs}
+    for part in tenancy.parts(installs):
+        helm.close_release(api, part.release_namespace, part.release)
 
 
 def _attempt(props: Props, headline: str, work: Callable[[KubeApi], None], deleting: bool = False) -> None:

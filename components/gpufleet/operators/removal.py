@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpufleet.health.objects import carries, dig, labels_of, name_of
 from gpufleet.health.waiting import say
-from gpufleet.kube.api import CSV, NAMESPACE, NODE, SUBSCRIPTION, Kind, KubeApi, KubeError, Object
+from gpufleet.kube.api import CSV, NAMESPACE, NODE, SECRET, SUBSCRIPTION, Kind, KubeApi, KubeError, Object
 from gpufleet.operators import ledger
 from gpufleet.operators.helm import Ref, delete_and_wait, uninstall_release
 from gpufleet.operators.parts import (
@@ -27,14 +27,13 @@ def move_out(api: KubeApi, tenancy: Tenancy) -> None:
     if not (tenancy.installs or tenancy.expires):
         return
     try:
-        entries = ledger.read(api)
+        _settle(api, tenancy, tenancy.name)
     except KubeError as failure:
         if failure.status == 403 and not tenancy.installs:
-            return
+            return  # nor could it register
         raise
-    _settle(api, tenancy, tenancy.name)
     if tenancy.expires:
-        for name, entry in entries.items():
+        for name, entry in ledger.read(api).items():
             if entry.ended and name != tenancy.name and set(entry.installs) & set(tenancy.uses):
                 _settle(api, tenancy, name)
     ledger.tidy(api)
@@ -65,7 +64,10 @@ def _settle(api: KubeApi, tenancy: Tenancy, name: str) -> None:
 def _needed_by(api: KubeApi, tenancy: Tenancy, entry: ledger.Entry, others: ledger.Entries) -> list[str]:
     nodes = api.list(NODE) if tenancy.adopted_pools else []
     outlives = any(carries(node, selector) for node in nodes for selector in tenancy.adopted_pools)
-    return [*dependants(api, tenancy, entry.installs, others), *(["the adopted pools"] if outlives else [])]
+    return [
+        *dependants(api, tenancy, entry.installs, others, entry.digest),
+        *(["the adopted pools"] if outlives else []),
+    ]
 
 
 def remove_parts(api: KubeApi, parts: Sequence[Part], digest: str) -> None:
@@ -79,6 +81,7 @@ def remove_parts(api: KubeApi, parts: Sequence[Part], digest: str) -> None:
             _unsubscribe(api, part, part.package)
         else:
             uninstall_release(api, part.namespace, part.release)
+        delete_and_wait(api, _labelled(api, SECRET, ours, part.namespace))  # the chart's hooks may have needed them
     for part in parts:
         if part.package:
             uninstall_release(api, part.release_namespace, part.release)

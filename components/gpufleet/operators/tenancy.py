@@ -51,25 +51,28 @@ class Tenancy:
         return [part for key, part in PARTS[self.platform].items() if key in keys]
 
 
-def dependants(api: KubeApi, tenancy: Tenancy, keys: Collection[str], entries: Entries) -> list[str]:
-    """Who, outside the stack, would break if these parts went."""
+def dependants(api: KubeApi, tenancy: Tenancy, keys: Collection[str], entries: Entries, installer: str) -> list[str]:
+    """Who would break if these parts went, but for this stack and their `installer`, which are both leaving."""
+    leaving = (tenancy.digest, installer)
     found = [
-        f"the stack {entry.stack}" for entry in entries.values() if entry.digest != tenancy.digest and entry.needs(keys)
+        f"the stack {entry.stack}" for entry in entries.values() if entry.digest not in leaving and entry.needs(keys)
     ]
-    if {"nfd", "gpu"} & set(keys) and (nodes := [node for node in api.list(NODE) if _is_anothers(node, tenancy)]):
+    if {"nfd", "gpu"} & set(keys) and (
+        nodes := [node for node in api.list(NODE) if _is_anothers(node, tenancy, leaving)]
+    ):
         found.append(f"{counted(len(nodes), 'other GPU node')} ({some(map(name_of, nodes))})")
     if "kueue" in keys:
-        queues = [queue for queue in api.list(CLUSTER_QUEUE) if labels_of(queue).get(STACK_LABEL) != tenancy.digest]
+        queues = [queue for queue in api.list(CLUSTER_QUEUE) if labels_of(queue).get(STACK_LABEL) not in leaving]
         found += [f"the ClusterQueue {name_of(queue)}" for queue in queues]
     return list(dict.fromkeys(found))
 
 
-def _is_anothers(node: Object, tenancy: Tenancy) -> bool:
+def _is_anothers(node: Object, tenancy: Tenancy, leaving: tuple[str, ...]) -> bool:
     labels = labels_of(node)
     if is_leaving(node) or not any(label in labels for label in _GPU_NODE_LABELS):
         return False
     if EPHEMERAL_LABEL in labels and not holds(node, "Ready"):
         return False  # a run that still needs its nodes is in the ledger
     if marks := [labels[label] for label in _NODE_MARKS if label in labels]:
-        return not any(mark.startswith(tenancy.digest) for mark in marks)
+        return not any(mark.startswith(leaving) for mark in marks)
     return not any(carries(node, selector) for selector in (*tenancy.pools, *tenancy.adopted_pools))

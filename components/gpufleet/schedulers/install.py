@@ -32,6 +32,8 @@ from gpufleet.spec.operators import PartSpec
 from gpufleet.spec.scheduler import SchedulerSpec, TeamSpec
 from gpufleet.stack import Stack
 
+_CLIENT_SECRET_NAME = "gpufleet-control-plane"
+
 
 def install_scheduler(
     name: str,
@@ -151,20 +153,30 @@ class GpuScheduler(pulumi.ComponentResource):
         if "runai" not in self._tenancy.installs:
             return [self._await("runai", scheduler, (), after)]
 
-        part, chart, secrets = setup.part("runai"), values.runai_chart(setup, scheduler), setup.stack.secrets
-        login = None
-        if values.NGC_KEY in secrets:
+        chart, secrets = values.runai_chart(setup, scheduler), setup.stack.secrets
+        credential, to_repository = values.runai_credential(scheduler), None
+        to_control_plane: dict[str, Any] = {}
+        if ngc_key := secrets.get(values.NGC_KEY):
+            pull = {".dockerconfigjson": values.docker_config(ngc_key)}
+            after.append(self._secret(values.PULL_SECRET, "kubernetes.io/dockerconfigjson", pull))
             if chart.repository == RUNAI_PAID_REPOSITORY:  # the key goes to NVIDIA alone, never to a mirror
-                login = {"username": values.NGC_USER, "password": pulumi.Output.secret(secrets[values.NGC_KEY])}
-            pull_secret = Secret(
-                f"{installer.name}-pull-secret",
-                metadata=installer.metadata(values.PULL_SECRET, part.namespace),
-                type="kubernetes.io/dockerconfigjson",
-                string_data={".dockerconfigjson": pulumi.Output.secret(values.docker_config(secrets[values.NGC_KEY]))},
-                opts=installer.options(installer.namespace(part.namespace, part.privileged)),
-            )
-            after.append(pull_secret)
-        secret = values.runai_credential(scheduler)[0]
-        credential = pulumi.Output.secret(secrets[secret]) if secret in secrets else None
-        chart_values = values.runai_values(setup, scheduler, credential)
-        return [installer.release(part, chart, chart_values, after, wait=True, login=login)]
+                to_repository = {"username": values.NGC_USER, "password": pulumi.Output.secret(ngc_key)}
+        if credential in secrets and credential == values.CLIENT_SECRET:
+            # It lasts, and Helm would show it to whoever may read the release.
+            after.append(self._secret(_CLIENT_SECRET_NAME, "Opaque", {"value": secrets[credential]}))
+            to_control_plane = {"existingSecret": _CLIENT_SECRET_NAME, "secretKeys": {"clientSecret": "value"}}
+        elif credential in secrets:
+            to_control_plane = {"bootstrapToken": pulumi.Output.secret(secrets[credential])}
+        chart_values = values.runai_values(setup, scheduler, to_control_plane)
+        return [installer.release(setup.part("runai"), chart, chart_values, after, wait=True, login=to_repository)]
+
+    def _secret(self, name: str, kind: str, data: Mapping[str, str]) -> pulumi.Resource:
+        installer, part = self._installer, self._setup.part("runai")
+        secret: pulumi.Resource = Secret(
+            f"{installer.name}-{name}",
+            metadata=installer.metadata(name, part.namespace),
+            type=kind,
+            string_data=pulumi.Output.secret(data),
+            opts=installer.options(installer.namespace(part.namespace, part.privileged)),
+        )
+        return secret

@@ -13,7 +13,7 @@ from gpufleet.operators.parts import STACK_LABEL
 from gpufleet.operators.setup import Setup
 from gpufleet.pools import plan_pools
 from gpufleet.schedulers.queues import LOCAL_QUEUE_NAME, Queues, capacity, quotas
-from gpufleet.schedulers.values import installs_prometheus, runai_credential
+from gpufleet.schedulers.values import BOOTSTRAP_TOKEN, installs_prometheus, runai_credential
 from gpufleet.spec.fleet import FleetSpec
 from gpufleet.spec.scheduler import SchedulerSpec
 from gpufleet.stack import Stack
@@ -95,11 +95,11 @@ def _runai_versions(setup: Setup, scheduler: SchedulerSpec) -> Iterator[Finding]
 
 
 def _credential(setup: Setup, scheduler: SchedulerSpec, was_read: bool) -> Finding | None:
-    secret = runai_credential(scheduler)[0]
+    secret = runai_credential(scheduler)
     if secret in setup.stack.secrets or dig(scheduler.values, "controlPlane", "existingSecret"):
         return None
     message = f"Run:ai {scheduler.version} joins its control plane with `gpufleet:{secret}`, which is not set."
-    lasts = " It lasts two hours, so get it just before `pulumi up`." if secret == "runaiBootstrapToken" else ""
+    lasts = " It lasts two hours, so get it just before `pulumi up`." if secret == BOOTSTRAP_TOKEN else ""
     fix = f"Copy it from Run:ai's cluster wizard into `pulumi config set --secret gpufleet:{secret}`.{lasts}"
     # A stack file that is checked offline need not hold a token that would have expired by the update.
     return (error if was_read else unchecked)("runai-credential", "scheduler", message, fix)

@@ -2,7 +2,6 @@
 
 import base64
 import json
-from typing import Any
 
 import yaml
 
@@ -12,6 +11,8 @@ from gpufleet.operators.setup import Setup
 from gpufleet.operators.values import mirrored_repositories
 from gpufleet.spec.scheduler import SchedulerSpec
 
+CLIENT_SECRET = "runaiClientSecret"
+BOOTSTRAP_TOKEN = "runaiBootstrapToken"
 NGC_KEY = "runaiNgcKey"
 NGC_USER = "$oauthtoken"
 PULL_SECRET = "runai-reg-creds"
@@ -62,11 +63,9 @@ def installs_prometheus(setup: Setup, scheduler: SchedulerSpec) -> bool:
     return wanted and (needed or setup.holds("prometheus"))
 
 
-def runai_credential(scheduler: SchedulerSpec) -> tuple[str, str]:
-    """The stack's secret, and the chart's value that takes it."""
-    if (release_of(scheduler.version) or (3, 0)) < (3, 0):
-        return "runaiClientSecret", "clientSecret"
-    return "runaiBootstrapToken", "bootstrapToken"
+def runai_credential(scheduler: SchedulerSpec) -> str:
+    """The name of the stack's secret."""
+    return CLIENT_SECRET if (release_of(scheduler.version) or (3, 0)) < (3, 0) else BOOTSTRAP_TOKEN
 
 
 def runai_chart(setup: Setup, scheduler: SchedulerSpec) -> Chart:
@@ -75,14 +74,12 @@ def runai_chart(setup: Setup, scheduler: SchedulerSpec) -> Chart:
     return Chart("runai-cluster", str(scheduler.version).removeprefix("v"), scheduler.repository or default)
 
 
-def runai_values(setup: Setup, scheduler: SchedulerSpec, credential: Any) -> Values:
-    """`credential` is None where `values` name a Secret that holds it."""
-    layers = [
-        at("controlPlane.url", scheduler.control_plane_url),
+def runai_values(setup: Setup, scheduler: SchedulerSpec, login: Values) -> Values:
+    """`login` holds the keys of `controlPlane` that give the credential."""
+    layers: list[Values] = [
+        {"controlPlane": {"url": scheduler.control_plane_url, **login}},
         {"cluster": {"uid": scheduler.cluster_uid, "url": scheduler.cluster_url}},
     ]
-    if credential is not None:
-        layers.append(at(f"controlPlane.{runai_credential(scheduler)[1]}", credential))
     if scheduler.ingress_class:
         layers.append(at("clusterConfig.global.ingress.ingressClass", scheduler.ingress_class))
     if (namespace := setup.namespace("gpu")) != "gpu-operator":

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from gpufleet.catalog.chart_keys import known_keys, unknown_keys
 from gpufleet.catalog.gpus import gpu_model
 from gpufleet.catalog.machines import MachineType, find_machine_type
-from gpufleet.catalog.versions import FIRST_SET, NEWEST_SET, Chart, VersionSet, driver_fits, version_set
+from gpufleet.catalog.versions import FIRST_SET, NEWEST_SET, PREINSTALLED, Chart, VersionSet, driver_fits, version_set
 from gpufleet.findings import Finding, Refusal, error, warning
 from gpufleet.spec.base import suggestion
 from gpufleet.spec.fleet import FleetSpec
@@ -43,7 +43,6 @@ def check_operators(
     versions = versions or version_set(None)
     charts = {"nfd": versions.nfd, "gpu": versions.gpu_operator, "network": versions.network_operator}
     yield from _rdma(operators, pools, platform)
-    yield from _branch("operators.driver", operators.driver, versions)
     for key, part in operators.parts.items():
         path = f"operators.{key}"
         if platform == "rosa" and key in _ROSA_KINDS:
@@ -53,9 +52,16 @@ def check_operators(
     if platform == "rosa" and len({operators.nfd.repository, operators.gpu.repository} - {None}) > 1:
         message = "On ROSA one chart, `operatorhub`, subscribes to both operators, so it has one repository."
         yield error("unused-key", "operators.nfd.repository", message, "Keep `operators.gpu.repository` alone.")
+    drivers = {"operators.driver": operators.driver} | {
+        f"pools.{key}.driver": pool.driver for key, pool in pools.items()
+    }
+    for path, written in drivers.items():
+        yield from _branch(path, written, versions)
+        if written == PREINSTALLED and platform == "rosa":
+            message = "ROSA's nodes have no driver of their own, and take no other image."
+            yield error("preinstalled-driver", path, message, "Remove it, or write a branch such as 580.")
     for key, pool in pools.items():
         if machine := find_machine_type(pool.type):
-            yield from _branch(f"pools.{key}.driver", pool.driver, versions)
             yield from _driver(key, pool, machine, operators, versions)
             yield from _mig(f"pools.{key}.mig", pool, machine, operators)
     yield from _time_slices(pools)
