@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint test-upstream bench docs
+.PHONY: setup demo test lint test-upstream bench docs pictures
 
 setup: .venv/.installed
 
@@ -37,3 +37,6 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pictures: setup
+	$(BIN)/python scripts/record_pictures.py

@@ -1,0 +1,6 @@
+name: own-program
+description: gpufleet's components in a hand-written Pulumi program.
+runtime:
+  name: python
+  options:
+    virtualenv: ../../.venv
