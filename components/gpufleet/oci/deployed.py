@@ -112,7 +112,7 @@ def list_instances(session: OciSession, compartment: str) -> dict[str, Instance]
 
 def members(ids: Iterable[str | None], instances: Mapping[str, Instance]) -> tuple[Instance, ...]:
     """Oldest first."""
-    found = (instances[one] for one in ids if one in instances)
+    found = (instances[one] for one in ids if one and one in instances)
     return tuple(sorted(found, key=lambda instance: (instance.created, instance.id)))
 
 

@@ -48,7 +48,7 @@ def grant_access(
             statements=(
                 grant.for_cluster(cluster_id)
                 if isinstance(cluster_id, str)
-                else pulumi.Output.from_input(cluster_id).apply(grant.for_cluster)
+                else pulumi.Output.concat(cluster_id).apply(grant.for_cluster)
             ),
             freeform_tags=tags,
             opts=options(at_home, depends_on=groups),

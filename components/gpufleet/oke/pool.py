@@ -65,8 +65,8 @@ class OkeGpuPool(pulumi.ComponentResource):
         self.plan = plan = replace(plan, labels={**plan.labels, launching.STACK_LABEL: site.stack.digest})
         self.shrink = after_shrink
         self._site, self._facts = site, facts
-        self._version = launching.node_version(pool, site.kubernetes_version)
-        self._record = launching.launch_record(plan, self._version, site.oke)
+        self._node_version = launching.node_version(pool, site.kubernetes_version)
+        self._record = launching.launch_record(plan, self._node_version, site.oke)
         self._moves = bool(moves(plan, facts, site.oke))
         # A component's children do not wait for what it depends on.
         self._child = pulumi.ResourceOptions(
@@ -111,7 +111,7 @@ class OkeGpuPool(pulumi.ComponentResource):
         on_fabric = pool.network == "compute-cluster"
         size, leave_size = self._managed_size(launch)
         managed = Managed(
-            version=self._version,
+            version=self._node_version,
             size=size,
             max_pods=pool.max_pods or launching.DEFAULT_MAX_PODS,
             labels=launching.node_labels(plan),
@@ -119,7 +119,7 @@ class OkeGpuPool(pulumi.ComponentResource):
             preemptible=pool.spot is not None,
             compute_cluster=compute_cluster(name, launch, plan.protect, self._child) if on_fabric else None,
         )
-        metadata = launching.common_metadata(plan, self._version, site.cni, self._record, None)
+        metadata = launching.common_metadata(plan, self._node_version, site.cni, self._record, None)
         own = pulumi.ResourceOptions(
             protect=plan.protect or None,
             depends_on=list(site.after),
@@ -171,7 +171,9 @@ class OkeGpuPool(pulumi.ComponentResource):
         def render(values: Sequence[Any]) -> dict[str, str]:
             host, ca, subnet, *nsgs = values
             pods = launching.PodNetwork(subnet, nsgs) if subnet else None
-            return launching.self_managed_metadata(self.plan, self._version, self._record, Endpoint(host, ca), pods)
+            return launching.self_managed_metadata(
+                self.plan, self._node_version, self._record, Endpoint(host, ca), pods
+            )
 
         given = [site.api_host, site.ca, site.pod_subnet, *site.pod_nsgs]
         plain = render(["unknown" if isinstance(value, pulumi.Output) else value for value in given])

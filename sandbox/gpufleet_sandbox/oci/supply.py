@@ -17,7 +17,7 @@ def gpus_of(shape: str) -> int:
 
 def limit_of(shape: str) -> str | None:
     machine = find_machine_type(shape)
-    return machine and (machine.limit_name or f"gpu-{shape.split('.')[-2].lower()}-count")
+    return (machine.limit_name or f"gpu-{shape.split('.')[-2].lower()}-count") if machine else None
 
 
 class Supply:
