@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpufleet.oci.deployed import Instance
 from gpufleet.oci.images import DEFAULT_OS
 from gpufleet.oke.bootstrap import Endpoint, user_data
+from gpufleet.operators.parts import STACK_LABEL
 from gpufleet.pools import DRIVER_LABEL, PoolPlan
 from gpufleet.spec.oke import OkeSpec
 from gpufleet.spec.pool import PoolSpec
@@ -21,7 +22,6 @@ PODS_PER_VNIC = 31
 DEFAULT_DISK_GB = 256
 DRAIN_MINUTES = 60  # the longest that OKE allows for its own nodes
 DEFAULT_MAX_PODS = 64  # a VCN-native node reserves an address for each, and GPU nodes run few pods
-STACK_LABEL = "gpufleet/stack"
 # The metadata key under which each instance records the settings that it was launched with.
 RECORD_KEY = "gpufleet-launch"
 
@@ -41,6 +41,11 @@ def node_version(pool: PoolSpec, cluster_version: str) -> str:
 def pod_addresses(max_pods: int) -> int:
     """What one node takes from the pod subnet: one for each pod, and one for each VNIC that carries them."""
     return max_pods + -(-max_pods // PODS_PER_VNIC)
+
+
+def claimed(plan: PoolPlan, digest: str) -> PoolPlan:
+    """With the label by which the operators tell this stack's nodes from another's."""
+    return replace(plan, labels={**plan.labels, STACK_LABEL: digest})
 
 
 def node_labels(plan: PoolPlan) -> dict[str, str]:

@@ -62,7 +62,7 @@ class OkeGpuPool(pulumi.ComponentResource):
             opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(aliases=[former]))
         super().__init__("gpufleet:index:OkeGpuPool", name, described, opts)
 
-        self.plan = plan = replace(plan, labels={**plan.labels, launching.STACK_LABEL: site.stack.digest})
+        self.plan = plan = launching.claimed(plan, site.stack.digest)
         self.shrink = after_shrink
         self._site, self._facts = site, facts
         self._node_version = launching.node_version(pool, site.kubernetes_version)

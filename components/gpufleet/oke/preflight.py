@@ -3,7 +3,6 @@
 import ipaddress
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gpufleet.findings import Finding, error, unchecked, warning
 from gpufleet.oci.images import check_image_fits
@@ -126,7 +125,7 @@ def _metadata_size(oke: OkeSpec, plan: PoolPlan, facts: OkeFacts) -> Iterator[Fi
         endpoint = Endpoint(ASSUMED_ENDPOINT.host, facts.kubeconfig.ca) if facts.kubeconfig else ASSUMED_ENDPOINT
         # A new cluster's OCIDs are not known yet, and each is about 100 characters long.
         pods = launch.PodNetwork(oke.pod_subnet or "x" * 200, oke.pod_nsgs) if is_vcn_native(oke) else None
-        labelled = replace(plan, labels={**plan.labels, launch.STACK_LABEL: "x" * 8})
+        labelled = launch.claimed(plan, "x" * 8)
         size = launch.metadata_bytes(launch.self_managed_metadata(labelled, version, record, endpoint, pods))
     if size > launch.METADATA_BYTES:
         message = f"The nodes' metadata comes to {size:,} bytes, and OCI allows {launch.METADATA_BYTES:,}."

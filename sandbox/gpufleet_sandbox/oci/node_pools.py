@@ -65,7 +65,7 @@ class NodePools:
             "compartmentId": cluster["compartmentId"],
             "kubernetesVersion": cluster["kubernetesVersion"],
             "nodeShape": shape,
-            "nodeSourceDetails": {"imageId": image.id},
+            "nodeSourceDetails": {"sourceType": "IMAGE", "imageId": image.id},
             "nodeMetadata": {"kubelet-extra-args": "--register-with-taints=nvidia.com/gpu=present:NoSchedule"},
             "nodeConfigDetails": {"size": 1, "placementConfigs": [placement], "nodePoolPodNetworkOptionDetails": pods},
         }
