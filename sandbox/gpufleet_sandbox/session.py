@@ -44,10 +44,7 @@ def run_session(scene: Scene, argv: Sequence[str], policy_config: Path | None = 
                     rehearsal.create_stack()
                     limits = [shutil.copy(policy_config, rehearsal.project.directory)] if policy_config else []
                     check_interrupt()
-                    status = _run(rehearsal, stop, argv) if argv else _up_and_down(rehearsal, stop, limits)
-                    if crashes := rehearsal.context.crashes:
-                        raise SandboxError("\n".join(["A simulator crashed, so do not trust this run.", *crashes]))
-                    return status
+                    return _run(rehearsal, stop, argv) if argv else _up_and_down(rehearsal, stop, limits)
             except _Stopped:
                 return stop.status or 1
 
@@ -81,16 +78,22 @@ def _run(rehearsal: Rehearsal, stop: StopRequest, argv: Sequence[str]) -> int:
     """Passes a signal on, and lets the command tidy up until another comes."""
     sys.stdout.flush()
     with Child(argv, cwd=rehearsal.project.directory, foreground=True) as child:
-        while (status := stop.watch(child)) is None:
+        while True:
+            status = stop.watch(child, time.time() + 1)
+            if crashes := rehearsal.context.crashes:
+                raise SandboxError("\n".join(["A simulator crashed, which is a fault of the sandbox's.", *crashes]))
+            if status is not None:
+                return status
+            if stop.signal is None:
+                continue
             if stop.signal == signal.SIGINT and _has_terminal():
                 stop.signal = None  # the command heard Ctrl-C too, and decides what it means
                 continue
-            first, stop.signal = stop.signal or signal.SIGTERM, None
+            first, stop.signal = stop.signal, None
             child.signal(first)
             status = stop.watch(child, time.time() + _GRACE_SECONDS)
             stop.signal = first
             return 128 + first if status is None else status
-        return status
 
 
 def _has_terminal() -> bool:

@@ -1,21 +1,20 @@
 """What the end-to-end tests of `ephemeral`, `reap` and `recover` share."""
 
-import json
-
 from gpufleet.kube.api import NAMESPACE, KubeApi
 from gpufleet.kube.cluster import Locator
 from tests.support.processes import until
 
-SLOW = {"secondsPerMinute": 60}  # no node is Ready within a test
-
-
-def state_of(rehearsal, stack):
-    file = rehearsal.state_folder / f"{stack}.json"
-    return (json.loads(file.read_bytes())["checkpoint"].get("latest") or {}) if file.exists() else {}
+SLOW = {"secondsPerMinute": 60, "oci": {"networkMinutes": 30}}  # no pool comes up within a test
+NETWORK = "oci:Core/clusterNetwork:ClusterNetwork"
 
 
 def pending(rehearsal, stack):
-    return [one["resource"]["type"] for one in state_of(rehearsal, stack).get("pending_operations") or ()]
+    return [one["resource"]["type"] for one in rehearsal.deployment(stack).get("pending_operations") or ()]
+
+
+def is_building_a_network(rehearsal, stack):
+    """The cloud has it, and the state has not."""
+    return NETWORK in pending(rehearsal, stack) and any("clusternetwork" in line for line in rehearsal.leftovers())
 
 
 def while_running(run, condition, what):

@@ -9,7 +9,7 @@ from gpufleet.kube.api import CLUSTER_POLICY, KubeApi
 from gpufleet.kube.cluster import Locator
 from gpufleet.stack import EXPIRES_TAG
 from gpufleet.target import target_of
-from tests.runtime.stories import SLOW, assert_nothing_left, pending, state_of, while_running
+from tests.runtime.stories import SLOW, assert_nothing_left, is_building_a_network, pending, while_running
 from tests.support.processes import await_end, descendants
 
 pytestmark = pytest.mark.e2e
@@ -55,6 +55,7 @@ def test_sigterm_during_up_leaves_nothing(rehearse, tmp_path):
         while_running(run, lambda: rehearsal.context.machines.running() and pending(rehearsal, COPY), "a pool")
         (pool,) = target_of(rehearsal.spec).tagged_pools(rehearsal.spec)
         run.signal(signal.SIGTERM)
+        rehearsal.change_world(None)
         done = run.communicate(timeout=600)
 
     assert done.returncode == 143, done.stderr
@@ -67,8 +68,7 @@ def test_sigkill_during_up_then_reap_from_another_machine_leaves_nothing(rehears
     rehearsal = rehearse("oke", SLOW)
 
     def building():
-        machines = rehearsal.context.machines.running()
-        return "oci:Core/clusterNetwork:ClusterNetwork" in pending(rehearsal, COPY) and machines
+        return is_building_a_network(rehearsal, COPY)
 
     # The shell outlives it, so that only gpufleet itself can have ended Pulumi.
     script = '"$@" & echo $! >pid; exec sleep 900'
@@ -78,13 +78,14 @@ def test_sigkill_during_up_then_reap_from_another_machine_leaves_nothing(rehears
         family = descendants(pid)
         assert rehearsal.run("sh", "-c", f"kill -9 {pid}").status == 0
         await_end(family)
+    rehearsal.change_world(None)
     rehearsal.project.stack_file.with_name(f"Pulumi.{COPY}.yaml").unlink()
 
     early = rehearsal.run("gpufleet", "reap", "--yes")
-    assert early.status == 0 and f"{COPY} expires in" in early.stdout and building()
+    assert early.status == 0 and f"{COPY} expires in" in early.stdout and building(), early.text
 
     state = rehearsal.state_folder / f"{COPY}.json"
-    expires = state_of(rehearsal, COPY)["resources"][1]["inputs"]["ephemeral"]["expires"]
+    expires = rehearsal.deployment(COPY)["resources"][1]["inputs"]["ephemeral"]["expires"]
     state.write_text(state.read_text().replace(expires, "2020-01-01T00:00:00Z"))
     listed = rehearsal.run("gpufleet", "reap")
     assert "--yes would destroy it" in listed.stdout and building()
@@ -103,7 +104,7 @@ def test_two_runs_share_a_cluster(rehearse):
     assert len(rehearsal.context.machines.running()) == 2
 
     def installs(run_id):
-        return any("helm.sh" in one["type"] for one in state_of(rehearsal, f"sandbox-eph-{run_id}")["resources"])
+        return any("helm.sh" in one["type"] for one in rehearsal.deployment(f"sandbox-eph-{run_id}")["resources"])
 
     (installer,), (guest,) = ([name for name in "ab" if installs(name) is wanted] for wanted in (True, False))
     assert rehearsal.run("gpufleet", "reap", f"--id={installer}", "--yes").status == 0

@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-from tests.runtime.stories import state_of
-
 pytestmark = pytest.mark.e2e
 
 FLEET = {
@@ -66,7 +64,7 @@ def test_the_fixture_carries_secrets_over_and_a_failed_destroy_is_loud_until_rea
 
     assert "1 passed, 1 error" in tested.stdout, tested.text
     assert "DESTROY FAILED" in tested.stdout and "gpufleet reap --id pr-1 --yes" in tested.stdout
-    assert "dummy-renderToken" not in tested.text + json.dumps(state_of(rehearsal, "sandbox-eph-pr-1"))
+    assert "dummy-renderToken" not in tested.text + json.dumps(rehearsal.deployment("sandbox-eph-pr-1"))
 
     twin = rehearsal.run("gpufleet", "ephemeral", "sandbox", "--ttl=1h", "--id=pr-1")
     assert twin.status == 1 and "already exists" in twin.stderr and (folder / "made").exists()

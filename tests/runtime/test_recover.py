@@ -1,15 +1,17 @@
+import json
+
 import pytest
 
 from gpufleet.findings import Refusal, error
+from gpufleet.kube.api import CONFIG_MAP, SECRET, KubeApi
+from gpufleet.kube.cluster import Locator
 from gpufleet.spec.parse import parse
 from gpufleet.stack import Stack
 from gpufleet.target import target_of
 from gpufleet_cli.lifecycle.recovery import plan_recovery
 from gpufleet_cli.lifecycle.state import State
-from tests.runtime.stories import SLOW, pending, while_running
+from tests.runtime.stories import NETWORK, SLOW, is_building_a_network, pending, while_running
 from tests.support.rehearsal import example
-
-NETWORK = "oci:Core/clusterNetwork:ClusterNetwork"
 
 
 def network(key, **more):
@@ -74,29 +76,68 @@ def test_a_cloud_that_does_not_answer_is_not_taken_for_an_empty_one(recover):
     assert unlisted.unlisted and "Not checked" in unlisted.notes()[0]
 
 
+def kill_up(rehearsal, condition):
+    with rehearsal.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive") as run:
+        while_running(run, condition, "the moment to kill it")
+
+
+def unlock_and_recover(rehearsal):
+    assert rehearsal.run("pulumi", "cancel", "--yes").status == 0
+    recovered = rehearsal.run("gpufleet", "recover")
+    assert recovered.status == 0 and not pending(rehearsal, "sandbox"), recovered.text
+
+
 @pytest.mark.e2e
 @pytest.mark.extended
-def test_up_converges_after_a_kill_inside_a_cluster_network_and_a_release(rehearse):
+def test_up_converges_after_a_kill_inside_a_cluster_network(rehearse):
     rehearsal = rehearse("oke", SLOW)
-
-    def half_made():
-        releases = rehearsal.run("helm", "list", "--all-namespaces", "--pending", "--short").stdout
-        return NETWORK in pending(rehearsal, "sandbox") and rehearsal.context.machines.running() and releases
-
-    with rehearsal.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive") as run:
-        while_running(run, half_made, "a network and a release")
-    machines = {machine.id for machine in rehearsal.context.machines.running()}
+    kill_up(rehearsal, lambda: is_building_a_network(rehearsal, "sandbox"))
     rehearsal.change_world(None)
 
     locked = rehearsal.run("gpufleet", "recover")
     assert locked.status == 1 and "pulumi cancel" in locked.stderr and pending(rehearsal, "sandbox"), locked.text
-    assert rehearsal.run("pulumi", "cancel", "--yes").status == 0
-    recovered = rehearsal.run("gpufleet", "recover")
-    assert recovered.status == 0, recovered.text
+    unlock_and_recover(rehearsal)
 
     assert [op for op, token, _ in rehearsal.up().changes if token == NETWORK] == []
-    assert machines <= {machine.id for machine in rehearsal.context.machines.running()}
     assert len(rehearsal.context.machines.running()) == 3
     assert rehearsal.preview().changes == []
     rehearsal.destroy(unprotect=True)
     assert rehearsal.leftovers() == []
+
+
+WAITING = """
+import pulumi, pulumi_kubernetes as k
+on = pulumi.ResourceOptions(provider=k.Provider("k", context="sandbox", kubeconfig=""))
+annotations = {{"pulumi.com/waitFor": "jsonpath={{.metadata.labels.ready}}=True"}}
+metadata = {{"name": "map", "labels": {{"ready": "{ready}"}}, "annotations": annotations}}
+k.core.v1.ConfigMap("map", metadata=metadata, opts=on)
+values = {{"ready": {ready}, "password": pulumi.Output.secret("hunter2")}}
+k.helm.v3.Release("release", chart={chart!r}, name="release", values=values, opts=on)
+"""
+NEVER_READY = """
+{{ if not .Values.ready }}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: unbound}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+{{ end }}
+"""
+
+
+@pytest.mark.e2e
+@pytest.mark.extended
+def test_up_finishes_a_release_and_an_object_that_a_kill_left_waiting(rehearse, tmp_path):
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: chart, version: 1.0.0}")
+    (tmp_path / "templates" / "claim.yaml").write_text(NEVER_READY)
+    rehearsal, api = rehearse("rosa"), KubeApi(Locator())
+    rehearsal.program(WAITING.format(chart=str(tmp_path), ready=False))
+    kill_up(rehearsal, lambda: api.get(CONFIG_MAP, "map") and api.list(SECRET, labels={"status": "pending-install"}))
+
+    unlock_and_recover(rehearsal)
+    rehearsal.program(WAITING.format(chart=str(tmp_path), ready=True))
+
+    assert sorted((op, name) for op, _, name in rehearsal.up().changes) == [("update", "map"), ("update", "release")]
+    assert "hunter2" not in json.dumps(rehearsal.deployment())
+    rehearsal.destroy()
+    assert not api.get(CONFIG_MAP, "map") and not api.list(SECRET, labels={"owner": "helm"})

@@ -49,13 +49,16 @@ def kubernetes_stray(record: Record, api: KubeApi) -> Record | None:
         return {**record, "id": id, "outputs": record["inputs"], "initErrors": [UNFINISHED]}
     if record["type"].endswith("Patch"):
         return None  # safe to apply again
-    name, namespace = inputs["metadata"].get("name"), inputs["metadata"].get("namespace")
-    live = api.get(_kind(inputs), name, namespace) if name else None
-    if live is None or not (manager := _our_manager(inputs, live)):
+    name, kind = inputs["metadata"].get("name"), _kind(inputs)
+    namespace = inputs["metadata"].get("namespace")
+    # With no namespace, it is either the cluster's or in the default one.
+    live = name and (api.get(kind, name, namespace) or api.get(kind._replace(namespaced=True), name, namespace))
+    if not live or not (manager := _our_manager(inputs, live)):
         return None
     remembered = {"__inputs": record["inputs"], "__fieldManager": manager, "__initialApiVersion": inputs["apiVersion"]}
-    id = "/".join(filter(None, (namespace, name)))
-    return {**record, "id": id, "outputs": {**record["inputs"], **remembered}, "initErrors": [UNFINISHED]}
+    place = {key: live["metadata"][key] for key in ("namespace", "name") if key in live["metadata"]}
+    outputs = {**record["inputs"], "metadata": {**record["inputs"]["metadata"], **place}, **remembered}
+    return {**record, "id": "/".join(place.values()), "outputs": outputs, "initErrors": [UNFINISHED]}
 
 
 def free_release(record: Record, api: KubeApi) -> bool:
