@@ -1,5 +1,6 @@
 """`gpufleet check`."""
 
+import atexit
 import gc
 import json
 from enum import StrEnum
@@ -51,7 +52,9 @@ def command(
     output: Annotated[Format, typer.Option("--format", case_sensitive=False, help="The report's form.")] = Format.TEXT,
 ) -> None:
     """Say whether a stack will work and what it costs, with no credentials."""
-    gc.set_threshold(100_000)  # the SDKs and a plan make many objects and little garbage
+    # The SDKs and a plan make many objects and little garbage, so collect seldom, and not at all on the way out.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from gpufleet_cli.review import inputs, markdown, sarif, text
     from gpufleet_cli.review.review import review_stack
     from gpufleet_cli.stacks import find_stack

@@ -86,26 +86,29 @@ def compare(label: str, before: Version | None, after: Version) -> Comparison:
         if component := plans.before.pool_component(resource):
             holders[component.get("poolKey")].append(resource)
 
+    shared = [key for key in _changed_keys(before.spec, after.spec) if key.partition(".")[0] == after.spec.target]
     changes, left = [], dict(before.cost.pools)
     for key, pool in after.cost.pools.items():
         old = left.pop(key, None) or left.pop(pool.spec.renamed_from or "", None)
-        change = _change(old, pool, holders[old.key], plans) if old else PoolChange("added", None, pool)
+        change = _change(old, pool, holders[old.key], plans, shared) if old else PoolChange("added", None, pool)
         changes += [change] if change else []
     changes += [PoolChange("released" if old.spec.adopt else "deleted", old, None) for old in left.values()]
     changes.sort(key=lambda change: get_args(Action).index(change.action))
 
-    shared = [key for key in _changed_keys(before.spec, after.spec) if key.partition(".")[0] == after.spec.target]
     findings = []
-    for change in changes:
+    for change in changes if before.spec.cloud else ():  # an edit does nothing to machines that one owns
         protected = bool(change.before) and any(one.options.protect for one in holders[_former_key(change)])
         findings += [*_losses(change, protected, shared), *_still_billed(change)]
     return Comparison(label, changes, [*findings, *_other_losses(plans, after.spec)])
 
 
-def _change(old: PoolCost, new: PoolCost, holders: list[Resource], plans: Replacements) -> PoolChange | None:
+def _change(
+    old: PoolCost, new: PoolCost, holders: list[Resource], plans: Replacements, shared: list[str]
+) -> PoolChange | None:
     keys = tuple(_changed_keys(old.spec, new.spec, depth=1))
     action: Action
-    if any(map(plans.ends, holders)):
+    # Even where the cloud keeps the pool, no machine can change its type or its cluster.
+    if holders and ("type" in keys or "oke.cluster" in shared or any(map(plans.ends, holders))):
         action = "replaced"
     elif new.nodes.most < old.nodes.most or new.nodes.least < old.nodes.least:
         action = "shrunk"

@@ -101,10 +101,10 @@ class Cost:
 
 
 def cost_of(spec: FleetSpec, prices: Prices) -> Cost:
-    owned = spec.cloud is None
-    pools = {key: PoolCost(key, pool, price_of(pool.type, prices, owned=owned)) for key, pool in spec.pools.items()}
     if spec.cloud is None:
-        return Cost(pools, ["These machines are your own, so they cost nothing unless the policy config prices them."])
+        free = {key: PoolCost(key, pool, Price(0, None)) for key, pool in spec.pools.items()}
+        return Cost(free, ["These machines are your own, so no cloud bills for them."])
+    pools = {key: PoolCost(key, pool, price_of(pool.type, prices)) for key, pool in spec.pools.items()}
     priced = [pool for pool in pools.values() if pool.price]
     notes = []
     if dates := sorted({pool.price.date for pool in priced if pool.price and pool.price.date}):

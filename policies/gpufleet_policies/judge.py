@@ -112,7 +112,7 @@ def _verdict(rule: Rule, resource: Resource, outcome: Fault | CannotTell, progra
     path = stack_path(program.graph, resource)
     if rule.path and (is_within(resource, FLEET) or (resource is WHOLE_STACK and program.graph.of_type(FLEET))):
         path = rule.path
-    elif isinstance(outcome, Fault) and outcome.key and "." in path:
+    elif isinstance(outcome, Fault) and outcome.key and path.startswith(("pools.", "operators.")):
         path = f"{path}.{outcome.key}"
     return Verdict(
         rule.id,

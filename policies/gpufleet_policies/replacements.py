@@ -1,7 +1,7 @@
 """Which resources of one offline plan a second plan would end.
 
-An offline plan has no provider to ask, so the inputs that force a replacement are listed here, from the providers'
-source. A resource also ends when such an input comes from another that ends.
+An offline plan has no provider to ask, so those of our components' inputs that force a replacement are listed here.
+A resource also ends when such an input comes from another that ends.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,15 +24,14 @@ _FORCING: Mapping[str, Sequence[str]] = {
         # OKE keeps the pool, and moves it by ending every node.
         *(f"nodeConfigDetails.placementConfigs.0.{key}" for key in ("availabilityDomain", "subnetId")),
     ),
-    OCI_INSTANCE: (
-        *("availabilityDomain", "computeClusterId", "createVnicDetails.subnetId", "preemptibleInstanceConfig"),
-        *("metadata.user_data", "metadata.ssh_authorized_keys"),
-    ),
-    EC2_INSTANCE: (
-        *("ami", "availabilityZone", "subnetId", "privateIp", "placementGroup", "keyName", "region"),
-        *("instanceMarketOptions", "launchTemplate.id"),
-    ),
+    OCI_INSTANCE: ("availabilityDomain", "createVnicDetails.subnetId", "metadata.user_data"),
+    EC2_INSTANCE: ("ami", "subnetId"),
+    "pulumi-python:dynamic/gpufleet:ImagePin": ("region", "os", "shape", "image"),
+    "aws:ebs/volume:Volume": ("availabilityZone",),
+    "aws:fsx/lustreFileSystem:LustreFileSystem": ("subnetIds", "deploymentType"),
+    "oci:Core/volume:Volume": ("availabilityDomain",),
     "oci:Core/computeCluster:ComputeCluster": ("availabilityDomain",),
+    "oci:Core/subnet:Subnet": ("prohibitPublicIpOnVnic", "prohibitInternetIngress"),
     "oci:ContainerEngine/cluster:Cluster": (
         *("vcnId", "compartmentId", "clusterPodNetworkOptions", "endpointConfig.subnetId"),
         "options.kubernetesNetworkConfig",
@@ -58,6 +57,8 @@ class Replacements:
         successor = self.successor(resource)
         if successor is None or _rosa_conflict(resource, successor):
             return True
+        if _region(self.before, resource) != _region(self.after, successor):
+            return True
         return any(self._differs(resource, successor, path) for path in _forcing(successor))
 
     def _names(self, resource: Resource) -> Iterator[str]:
@@ -81,10 +82,13 @@ def _forcing(resource: Resource) -> Iterator[str]:
         return [path.replace("[", ".").replace("]", "") for path in paths]
 
     paths = [*_FORCING.get(resource.type, ()), *dotted(resource.options.replace_on_changes)]
-    if resource.get("userDataReplaceOnChange") is True:
-        paths += ["userData", "userDataBase64"]
     ignored = tuple(f"{path}." for path in dotted(resource.options.ignore_changes))
     return (path for path in paths if not f"{path}.".startswith(ignored))
+
+
+def _region(graph: Graph, resource: Resource) -> Any:
+    provider = graph.provider(resource)
+    return provider.get("region") if provider else None
 
 
 def _rosa_conflict(before: Resource, after: Resource) -> bool:

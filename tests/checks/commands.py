@@ -21,6 +21,7 @@ OKE = {
         "podSubnet": "ocid1.subnet.oc1.iad.pods",
     },
 }
+EC2 = {"owner": "ml", "hosts": {"cloud": "aws", "region": "us-east-1", "subnet": "subnet-0123456789abcdef0"}}
 G5 = {"type": "g5.xlarge", "size": 2}
 A10 = {"type": "VM.GPU.A10.1", "size": 2, "zone": "AD-1"}
 H100 = {"type": "BM.GPU.H100.8", "size": 2, "zone": "AD-1", "network": "cluster-network"}

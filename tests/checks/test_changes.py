@@ -1,6 +1,6 @@
 import pytest
 
-from tests.checks.commands import A10, G5, H100, OKE, ROSA, commit, fleet, gpufleet, report, rules, write_stack
+from tests.checks.commands import A10, EC2, G5, H100, OKE, ROSA, commit, fleet, gpufleet, report, rules, write_stack
 
 RESERVED = G5 | {"reservation": "cr-0123456789abcdef0"}
 COMPUTE = H100 | {"network": "compute-cluster"}
@@ -12,6 +12,10 @@ OTHER_SUBNET = OKE | {"oke": OKE["oke"] | {"workerSubnet": "ocid1.subnet.oc1.iad
 def new_cluster(**settings):
     create = {"kubernetesVersion": "1.34.2", "publicEndpoint": True, "adminCidrs": ["203.0.113.0/24"], **settings}
     return {"owner": "ml", "oke": {key: OKE["oke"][key] for key in ("region", "compartment")} | {"create": create}}
+
+
+def hosts(**settings):
+    return EC2 | {"hosts": EC2["hosts"] | settings}
 
 
 def compared(folder, before, after):
@@ -47,6 +51,10 @@ def actions(found):
         (OKE, A10 | {"size": 1}, {"managed": False, "size": 0}, "replaced"),
         (OKE, SELF_MANAGED, {"zone": "AD-2"}, "replaced"),
         (OKE, SELF_MANAGED, {"size": 0}, "shrunk"),
+        (OKE, SELF_MANAGED, {"type": "VM.GPU.A10.2"}, "replaced"),
+        (EC2, G5, {"size": 1}, "shrunk"),
+        (EC2, G5, {"os": "ubuntu-24.04"}, "changed"),
+        (EC2, G5, {"type": "g6.xlarge"}, "replaced"),
     ],
 )
 def test_what_an_edit_does_to_a_pool(tmp_path, target, pool, edit, action):
@@ -61,9 +69,11 @@ def test_what_an_edit_does_to_a_pool(tmp_path, target, pool, edit, action):
     [
         (ROSA, ROSA | {"rosa": {"cluster": "other"}}, G5, "rosa.cluster"),
         (OKE, OTHER_CLUSTER, A10, "oke.cluster"),
+        (OKE, OTHER_CLUSTER, H100, "oke.cluster"),
         (OKE, OTHER_SUBNET, H100, "oke.workerSubnet"),
         (new_cluster(), new_cluster(cni="flannel"), A10, "oke.create"),
         (new_cluster(), new_cluster(kubernetesVersion="1.35.2"), A10, None),
+        (EC2, hosts(region="eu-west-1"), G5, "hosts.region"),
         (ROSA, ROSA | {"owner": "other"}, G5, None),
     ],
 )
@@ -73,7 +83,7 @@ def test_a_key_outside_the_pool_can_replace_it(tmp_path, before, after, pool, ke
     assert key is None or f"`{key}`" in found["findings"][0]["message"]
 
 
-@pytest.mark.parametrize(("target", "pool"), [(ROSA, G5), (OKE, H100), (OKE, A10)])
+@pytest.mark.parametrize(("target", "pool"), [(ROSA, G5), (OKE, H100), (OKE, A10), (EC2, G5)])
 def test_a_new_key_deletes_the_pool_unless_it_names_the_former(tmp_path, target, pool):
     before = fleet(target, old=pool)
     found = compared(tmp_path, before, fleet(target, new=pool))
@@ -101,6 +111,27 @@ def test_losses_come_first_and_the_totals_add_up(tmp_path):
         text = shown.stdout.replace("\\", "")
         assert text.index("pool-deleted") < text.index("+$9.33") < text.index("gpu-taint")
         assert "compares files, not deployed state" in text
+
+
+@pytest.mark.parametrize(
+    ("edit", "lost"),
+    [
+        ({"storage": "lustre"}, "FileSystem gpufleet-shared-storage would be deleted"),
+        ({"head": {"image": "ami-0123456789abcdef0"}}, "Instance gpufleet-head would be replaced"),
+        ({"defaultUserGpus": 1}, None),
+    ],
+)
+def test_a_head_node_or_a_file_system_that_would_go_is_reported_too(tmp_path, edit, lost):
+    found = compared(tmp_path, fleet(hosts(system="htcondor"), gpu=G5), fleet(hosts(system="htcondor", **edit), gpu=G5))
+    messages = [one["message"] for one in found["findings"] if one["rule"] == "protected-resource"]
+    assert [lost in message for message in messages] == ([True] if lost else [])
+    assert actions(found) == []
+
+
+def test_machines_of_ones_own_cost_nothing_and_are_never_lost(tmp_path):
+    own = {"hosts": {"cloud": "none"}}
+    found = compared(tmp_path, fleet(own, a=G5, b=G5), fleet(own, a={"type": "a workstation", "size": 1}))
+    assert (found["cost"]["usdPerHour"], found["cost"]["unpriced"], rules(found, "warning")) == (0, [], [])
 
 
 def test_the_base_may_be_a_commit_that_lacks_the_stack_or_has_a_bad_one(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from gpufleet_policies.judge import judge
 from gpufleet_policies.registry import RULES, read_config
-from tests.checks.commands import A10, G5, OKE, ROSA, fleet
+from tests.checks.commands import A10, EC2, G5, OKE, ROSA, fleet
 from tests.checks.programs import ABSENT, GPU_TOLERATION, LAUNCH, edited, encoded
 from tests.support.planning import only, plan
 from tests.support.rehearsal import example
@@ -16,6 +16,8 @@ META, PLUGINS = f"{LAUNCH}.metadata", f"{LAUNCH}.agentConfig.pluginsConfigs"
 PODS = "nodeConfigDetails.nodePoolPodNetworkOptionDetails"
 TRAIN, SERVE = ("InstanceConfiguration", "train"), ("NodePool", "serve")
 ROSA_POOL, NFD, OPERATOR = ("RosaMachinePool",), ("Release", "node-feature-discovery"), ("Release", "gpu-operator")
+TEMPLATE, HEAD, FIREWALL = ("LaunchTemplate", "train"), ("Instance",), ("SecurityGroup",)
+NSG_RULE = "NetworkSecurityGroupSecurityRule"
 OTHER_TAINT = [GPU_TOLERATION | {"key": "other"}]
 PASSWORD = encoded("PASSWORD=hunter2hunter2")
 
@@ -52,6 +54,18 @@ SPOILT = [
     ("imds-v2", "oke", TRAIN, f"{LAUNCH}.instanceOptions", ABSENT, "pools.train"),
     ("imds-v2", "oke", SERVE, "nodeMetadata.areLegacyImdsEndpointsDisabled", ABSENT, "pools.serve"),
     ("owner-tag", "rosa", ROSA_POOL, "tags.owner", ABSENT, "owner"),
+    ("rdma-plugins", "determined", TRAIN, PLUGINS, [], "pools.train.network"),
+    ("rdma-shape", "htcondor", TEMPLATE, "instanceType", "g5.xlarge", "pools.train.network"),
+    ("driver-fits-gpu", "htcondor", ("GpuHostPool", "train"), "driver", "470.1", "pools.train.driver"),
+    ("user-data-size", "htcondor", TEMPLATE, "userData", encoded("#" * 17000), "pools.train.cloudInit"),
+    ("user-data-credential", "htcondor", HEAD, "userDataBase64", PASSWORD, "hosts.head"),
+    ("public-ip", "htcondor", TEMPLATE, "networkInterfaces.0.associatePublicIpAddress", "true", "pools.train"),
+    ("open-ssh", "htcondor", FIREWALL, "ingress.1.cidrBlocks", ["0.0.0.0/0"], "pools.debug.securityGroups"),
+    ("open-ssh", "determined", (NSG_RULE, "ssh"), "source", "0.0.0.0/0", "pools.train.securityGroups"),
+    ("encrypted-disks", "htcondor", TEMPLATE, "blockDeviceMappings.0.ebs.encrypted", ABSENT, "pools.train"),
+    ("encrypted-disks", "htcondor", HEAD, "rootBlockDevice.encrypted", False, "hosts.head"),
+    ("imds-v2", "htcondor", TEMPLATE, "metadataOptions", ABSENT, "pools.train"),
+    ("imds-v2", "determined", HEAD, "instanceOptions", ABSENT, "hosts.head"),
 ]
 EPHEMERAL = {"ephemeral": {"id": "pr-1", "ttl": "9h", "expires": "2099-01-01T00:00:00Z"}}
 LIMITED = [
@@ -82,7 +96,7 @@ def test_a_spoilt_resource_is_caught(rule, name, which, key, value, path):
     assert (rule, path) in faults([spoilt if one is victim else one for one in resources])
 
 
-@pytest.mark.parametrize("value", [fleet(ROSA, gpu=G5), fleet(OKE, gpu=A10)], ids=["rosa", "oke"])
+@pytest.mark.parametrize("value", [fleet(ROSA, gpu=G5), fleet(OKE, gpu=A10), fleet(EC2, gpu=G5)])
 def test_every_limit_binds(value):
     config = {rule: settings for rule, settings, _ in LIMITED} | {"facts": {"region": "us-east-1"}}
     assert faults(plan(value | EPHEMERAL), config) == [(rule, path) for rule, _, path in LIMITED]

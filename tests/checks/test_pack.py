@@ -6,9 +6,12 @@ import sys
 
 import pytest
 
+from gpufleet.spec.stackfile import read_stack_file
+from gpufleet_cli.review.inputs import opened_by_pulumi
+from gpufleet_cli.stacks import find_stack
 from gpufleet_policies.folder import pack_files
-from tests.checks.commands import ROOT, write_json
-from tests.support.verdicts import crossguard_verdicts
+from tests.checks.commands import G5, ROOT, ROSA, fleet, gpufleet, report, write_json
+from tests.support.verdicts import check_verdicts, crossguard_verdicts
 
 # The field report's three mistakes: no pod metadata, GPU monitoring on, and (by the policy config) Oracle Linux.
 # The user data, and with it the taint, is not known until the subnet exists.
@@ -69,6 +72,37 @@ def test_the_engine_blocks_the_field_reports_mistakes_and_shows_what_is_unknown(
     assert {("gpu-taint", "unchecked"), ("user-data-credential", "unchecked")} <= found
     assert "can't run policy" not in done.text
     assert rehearsal.resources() == rehearsal.leftovers() == []
+
+
+@pytest.mark.e2e
+def test_check_and_crossguard_agree_on_a_stack_that_fails(rehearse, tmp_path):
+    """The examples all pass, so this one breaks limits, under the config that `init` writes."""
+    gpufleet("init", tmp_path, "--target", "rosa")
+    allow = [
+        {"rule": "gpus-per-pool", "resource": "pools.excused", "reason": "Agreed."},
+        {"rule": "gpu-taint", "resource": "pools.bare", "reason": "For a while.", "expires": "2020-01-01"},
+    ]
+    config = json.loads((tmp_path / "policy-config.json").read_text())
+    config |= {"exemptions": {"allow": allow}, "allowed-types": {"types": ["g5.*"], "enforcementLevel": "advisory"}}
+    path = write_json(tmp_path / "policy-config.json", config)
+    large = G5 | {"size": {"min": 0, "max": 40}}
+    pools = {"large": large, "excused": large, "bare": G5 | {"gpuTaint": False}, "new": G5 | {"type": "p5e.48xlarge"}}
+    rehearsal = rehearse(fleet(ROSA, **pools) | {"quota": "skip"}, secret_names=["renderToken"])
+
+    engine = crossguard_verdicts(rehearsal.preview(f"--policy-pack-config={path}", policy=True, ok=False).text)
+    assert engine == check_verdicts(report(rehearsal.project.stack_file, "--policy-config", path))
+    assert engine == {
+        ("gpus-per-pool", "error", "pools.large.size"),
+        ("gpus-per-stack", "error", "pools"),
+        ("gpu-taint", "error", "pools.bare.gpuTaint"),
+        ("allowed-types", "warning", "pools.new.type"),
+        ("stale-exemption", "warning", ""),
+        ("budget", "unchecked", "pools"),
+    }
+
+    file = read_stack_file(rehearsal.project.stack_file)
+    opened, stack = opened_by_pulumi(find_stack(str(rehearsal.project.stack_file)), file)
+    assert (opened.fleet, stack.secrets) == (file.fleet, {"renderToken": "dummy-renderToken"})
 
 
 def test_the_checkouts_pack_is_the_one_that_init_writes():

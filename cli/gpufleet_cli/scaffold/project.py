@@ -74,8 +74,8 @@ def write_project(folder: Path, contents: dict[str, bytes]) -> None:
 
 def _stack_file(choices: Choices) -> str:
     if choices.target == "hosts":
-        head = _render("stacks/own-head.yaml") if choices.cloud == "none" else ""
-        system = _render(f"stacks/{choices.system or 'no-system'}.yaml", head=head)
+        own = {key: _render(f"stacks/own-{key}.yaml") if choices.cloud == "none" else "" for key in ("head", "storage")}
+        system = _render(f"stacks/{choices.system or 'no-system'}.yaml", **own)
         fleet = _render(f"stacks/hosts-{choices.cloud}.yaml", system=system)
     elif choices.target == "oke":
         cluster = _render("stacks/oke-new.yaml" if choices.new_cluster else "stacks/oke-existing.yaml")

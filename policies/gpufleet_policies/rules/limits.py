@@ -94,7 +94,7 @@ def budget(stack: Resource, program: Program) -> Outcomes:
 def _full_price(pool: Pool, program: Program) -> float:
     dearest = 0.0
     for name in pool.gpu_types() if pool.max_nodes() else ():
-        price = price_of(name, program.config.section(Prices), owned=pool.owned)
+        price = price_of(name, program.config.section(Prices))
         if price is None:
             raise CannotTell(f"{name} has no price.", SUPPLY_A_PRICE)
         dearest = max(dearest, price.usd_per_hour)
@@ -148,7 +148,7 @@ def allowed_regions(pool: Pool, program: Program) -> Outcomes:
     Training data often may not leave them. A ROSA cluster's region is known only to OCM, so it takes `--live`.
     """
     allowed = program.config.section(AllowedRegions).regions
-    if allowed is None or pool.owned:
+    if allowed is None:
         return
     region = known(pool.region, "the region") or program.facts.region
     if not region:

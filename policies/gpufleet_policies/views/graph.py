@@ -7,7 +7,6 @@ from gpufleet_policies.resources import Resource
 
 FLEET = "gpufleet:index:GpuFleet"
 OPERATORS = "gpufleet:index:GpuOperators"
-SCHEDULER = "gpufleet:index:GpuScheduler"
 ROSA_POOL = "gpufleet:index:RosaGpuPool"
 OKE_POOL = "gpufleet:index:OkeGpuPool"
 HOST_POOL = "gpufleet:index:GpuHostPool"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gpufleet_policies.resources import UNKNOWN, dig
 from gpufleet_policies.unknowns import entries, known, mapping
-from gpufleet_policies.views.graph import HOST_POOL, OKE_POOL, is_within
+from gpufleet_policies.views.graph import OKE_POOL, is_ours, is_within
 from gpufleet_policies.views.launches import OCI_NODE_POOL, ROSA_MACHINE_POOL, Launch
 
 _JOINS_OKE = re.compile(r"\boke['\", ]+bootstrap\b|oke-init\.sh|oke-install\.sh|oke_init_script")
@@ -30,10 +30,10 @@ class NodeTaint(NamedTuple):
 
 
 def joins_oke(launch: Launch) -> bool:
-    if not launch.on_oci or is_within(launch.resource, HOST_POOL):
-        return False
-    if launch.resource.type == OCI_NODE_POOL or is_within(launch.resource, OKE_POOL):
+    if launch.resource.type == OCI_NODE_POOL or (launch.on_oci and is_within(launch.resource, OKE_POOL)):
         return True
+    if not launch.on_oci or is_ours(launch.resource):
+        return False
     keys = mapping(launch.metadata, "the instance metadata")
     if any(key in ("apiserver_host", "cluster_ca_cert") or key.startswith("oke-") for key in keys):
         return True

@@ -40,14 +40,9 @@ class Pool:
     most: Any  # nodes, when scaled all the way up
     region: Any
 
-    @property
-    def owned(self) -> bool:
-        """Whether the machines are the user's own, in no cloud."""
-        return is_pool_component(self.resource) and self.resource.get("cloud") == "none"
-
     def gpu_types(self) -> list[str]:
         names = [str(known(type_, "the machine type")) for type_ in self.types]
-        return [name for name in names if is_pool_component(self.resource) or is_gpu_type(name)]
+        return [name for name in names if is_gpu_type(name)]
 
     def max_nodes(self) -> int:
         nodes = count(self.most, "the pool's size")

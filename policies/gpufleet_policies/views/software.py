@@ -7,13 +7,18 @@ from typing import Any
 
 from gpufleet_policies.resources import UNKNOWN, Resource
 from gpufleet_policies.unknowns import entries, flag, known
-from gpufleet_policies.views.graph import FLEET, OPERATORS, SCHEDULER, Graph, is_within
+from gpufleet_policies.views.graph import FLEET, OPERATORS, Graph, is_within
 
 HELM_TYPES = ("kubernetes:helm.sh/v3:Release", "kubernetes:helm.sh/v4:Chart")
 CLUSTER_POLICY = "kubernetes:nvidia.com/v1:ClusterPolicy"
 NVIDIA_DRIVER = "kubernetes:nvidia.com/v1alpha1:NVIDIADriver"
 OPENSHIFT_NFD = "kubernetes:nfd.openshift.io/v1:NodeFeatureDiscovery"
 NIC_POLICY = "kubernetes:mellanox.com/v1alpha1:NicClusterPolicy"
+_COMPONENTS = {
+    "gpufleet:index:GpuScheduler": "scheduler",
+    "gpufleet:index:HeadNode": "hosts.head",
+    "gpufleet:index:HostServices": "hosts",
+}
 _PARTS = {
     **dict.fromkeys(("node-feature-discovery", OPENSHIFT_NFD), "operators.nfd"),
     **dict.fromkeys(("gpu-operator", CLUSTER_POLICY), "operators.gpu"),
@@ -77,7 +82,7 @@ def stack_path(graph: Graph, resource: Resource) -> str:
     if is_within(resource, OPERATORS):
         known_chart = resource.type in HELM_TYPES and resource.get("chart") is not UNKNOWN
         return _PARTS.get(Release(resource).chart if known_chart else resource.type, "operators")
-    return "scheduler" if is_within(resource, SCHEDULER) else ""
+    return next((key for component, key in _COMPONENTS.items() if is_within(resource, component)), "")
 
 
 def releases(graph: Graph, *charts: str) -> list[Release]:

@@ -1,2 +1,3 @@
 system: determined
 <%head%>
+<%storage%>
