@@ -1,8 +1,11 @@
 import json
 import re
 from html import unescape
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from gpufleet.findings import error
@@ -65,6 +68,18 @@ def test_users_text_stays_in_its_table_cell(tmp_path, text):
     cells = re.findall(r"<td[^>]*>(.*)</td>", GITHUB.render(markdown.render(review)))
     assert (len(cells), unescape(cells[1]).replace("\u200b", "")) == (12, text)
     assert "<" not in cells[1]
+
+
+PIECES = st.sampled_from(["`", "``", "\\", "<b>", "*", "_", " ", "a", "[a](b)", "\n", "#", "-", "|"])
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.lists(PIECES, max_size=10).map("".join))
+def test_no_mix_of_markup_gets_out_of_a_finding(text):
+    found = error("rule", f"pools.{text}", f"Got {text} for `key`, {text}", f"Write {text}")
+    review = Review(StackRef(f"a{text}", Path(), None), None, findings=[found])
+    tags = [tag for tag in re.findall(r"<(\w+)", GITHUB.render(markdown.render(review))) if tag != "code"]
+    assert tags == ["h2", "h3", "ul", "li", "strong", "ul", "li"]
 
 
 def test_users_text_stays_text_in_sarif_and_json(awkward):

@@ -10,7 +10,7 @@ from gpufleet_cli.review.wording import Entry, Table, visible
 
 # GitHub refuses a comment of more than 65,536 characters, so each of the five lists has a share.
 _LIST_CHARACTERS = 10_000
-_LONGEST_TEXT = 600
+_LONGEST_TEXT = 1500
 _MARKS = {"error": "❌", "warning": "⚠️", "unchecked": "❔"}
 
 
@@ -85,7 +85,9 @@ def _code(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    escaped = re.sub(r"[\\`*_\[\]<>|~&$:]|(?<=www)\.", r"\\\g<0>", visible(_shortened(text)), flags=re.IGNORECASE)
+    escaped = re.sub(
+        r"[\\`*_\[\]<>|~&$]|:(?=\S)|(?<=www)\.", r"\\\g<0>", visible(_shortened(text)), flags=re.IGNORECASE
+    )
     # GitHub finds mentions, addresses and issue numbers after it has read the escapes.
     return re.sub(r"[@#]", r"\g<0>&#8203;", escaped)
 
