@@ -62,8 +62,11 @@ class Deployment:
         self._facts = TARGET.discover(spec, stack)
         return TARGET.preflight(spec, stack, self._facts)
 
-    def up(self, fleet=None):
+    def up(self, fleet=None, world=None):
+        """`world` takes over once the preflight has passed."""
         assert errors(self.findings(fleet)) == []
+        if world:
+            self.rehearsal.change_world(world)
         spec, stack, deployment = self.rehearsal.spec, self.rehearsal.stack, self
         self.steps, self._replaced, failures = [], [], []
 

@@ -83,4 +83,4 @@ class Builder(ABC):
 
     @abstractmethod
     def pool(self, name: str, launch: Launch, parent: pulumi.Resource) -> pulumi.Output[str]:
-        """Its id. It does not wait for hosts, so a pool that never fills is still in state."""
+        """Its id. A pool that never fills is still in state."""

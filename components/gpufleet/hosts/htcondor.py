@@ -41,7 +41,10 @@ def _head(hosts: HostsSpec) -> dict[str, object]:
 
 
 def _worker(group: HostGroup) -> dict[str, object]:
-    # The stack format lets no quote, comma or `$` into a name or a label.
-    labels = ",".join(f"{key}={value}" for key, value in sorted(group.labels.items()))
-    attributes = {"GpufleetPool": group.name, "GpufleetNetwork": group.network, "GpufleetLabels": labels}
-    return {name: f'"{value}"' for name, value in attributes.items()}
+    # The stack format lets no quote, backslash or `$` into a name or a label.
+    labels = ", ".join(f'"{key}={value}"' for key, value in sorted(group.labels.items()))
+    return {
+        "GpufleetPool": f'"{group.name}"',
+        "GpufleetNetwork": f'"{group.network}"',
+        "GpufleetLabels": f"{{{labels}}}",
+    }

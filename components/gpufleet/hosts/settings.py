@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gpufleet.catalog.rdma import rdma_shape
@@ -106,12 +106,22 @@ def _base(setup: _Setup, hosts: HostsSpec, group: HostGroup, links: Links) -> No
     setup.files["labels"] = _lines(f"{key}={value}" for key, value in sorted(group.labels.items()))
     if group.ssh_keys:
         setup.files["keys/ubuntu"] = _lines(group.ssh_keys)
+    setup.files["sshd.conf"] = _lines(_sshd(hosts, group))
     if hosts.cloud == "oci":
         rules = [f"-A GPUFLEET -s {cidr} -j ACCEPT" for cidr in links.subnet_cidrs]
         if hosts.system == "determined" and group.role == "head":
             web = f"-p tcp --dport {determined.PORT} -j ACCEPT"
             rules += [f"-A GPUFLEET -s {cidr} {web}" for cidr in hosts.allowed_cidrs]
         setup.files["firewall.rules"] = _lines(["*filter", ":GPUFLEET - [0:0]", *rules, "COMMIT"])
+
+
+def _sshd(hosts: HostsSpec, group: HostGroup) -> Iterator[str]:
+    if group.ssh_keys or (hosts.users and group.role == "head"):
+        # Outside the home folders, so that a key that leaves the stack stops working.
+        yield "AuthorizedKeysFile .ssh/authorized_keys /etc/ssh/gpufleet-keys/%u"
+    if group.role == "worker" and hosts.cloud != "none":
+        # With a key in their shared home, users could otherwise take GPUs behind the scheduler's back.
+        yield from (f"DenyUsers {name}" for name in sorted(hosts.users))
 
 
 def _gpus(setup: _Setup, spec: FleetSpec, group: HostGroup) -> None:

@@ -99,7 +99,7 @@ class StorageSpec(Block):
 
 
 class UserSpec(Block):
-    uid: Annotated[Positive, Field(ge=1002, le=59999)] | None = None
+    uid: Annotated[Positive, Field(ge=1000, le=59999)] | None = None
     """The user and group id on every host. By default, one derived from the name."""
     ssh_keys: Lines = ()
     """Public keys that may log in to the head node."""

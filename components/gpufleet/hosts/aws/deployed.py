@@ -89,7 +89,10 @@ def _cause(group: HostGroup, zone: str, said: str, region: str) -> Finding:
     if _QUOTA.search(said):
         quota = quota_of(group.type, group.spot)
         message = f"EC2 refused a {group.type} for lack of vCPU quota. {evidence}"
-        fix = f"Raise {quota.code if quota else 'it'} in Service Quotas, in {region}, or lower `size`."
+        fix = (
+            f"Raise {quota.code if quota else 'it'} in Service Quotas, in {region}, or lower `size`. "
+            "Auto Scaling retries by itself; once it has, run `pulumi up` again."
+        )
         return error("quota-exhausted", f"{group.path}.size", message, fix)
     if _CAPACITY.search(said):
         other = "`spot: false`, a higher `maxPrice`" if group.spot else "a `reservation`"

@@ -2,7 +2,7 @@
 # What every host gets, with or without a GPU.
 
 step_access() {
-  local file
+  local file sshd=/etc/ssh/sshd_config.d/60-gpufleet.conf
   case $(os_release ID)-$(os_release VERSION_ID) in
     ubuntu-22.04 | ubuntu-24.04) ;;
     *) fail "this is $(os_release PRETTY_NAME), and only Ubuntu 22.04 and 24.04 are supported" ;;
@@ -14,12 +14,11 @@ step_access() {
   for file in /etc/ssh/gpufleet-keys/*; do
     [[ -f $HERE/keys/${file##*/} ]] || rm "$file"
   done
-  [[ -d /etc/ssh/gpufleet-keys ]] || return 0
-  # Outside the home folders, so that a key that leaves the stack stops working.
-  echo 'AuthorizedKeysFile .ssh/authorized_keys /etc/ssh/gpufleet-keys/%u' | put /etc/ssh/sshd_config.d/60-gpufleet.conf
-  if changed sshd /etc/ssh/sshd_config.d/60-gpufleet.conf; then
+  [[ -s $HERE/sshd.conf || -f $sshd ]] || return 0
+  put "$sshd" <"$HERE/sshd.conf"
+  if changed sshd "$sshd"; then
     must "sshd did not take its settings" systemctl try-reload-or-restart ssh
-    applied sshd /etc/ssh/sshd_config.d/60-gpufleet.conf
+    applied sshd "$sshd"
   fi
 }
 
@@ -54,14 +53,15 @@ step_users() {
   for name in "${!USERS[@]}"; do
     uid=${USERS[$name]} home=$HOMES/$name
     if ! id -u "$name" >/dev/null 2>&1; then
+      put "$STATE/users/$name" </dev/null # an account that was here before us is never locked or unlocked
       getent group "$name" >/dev/null || must "could not add the group $name" groupadd --gid "$uid" "$name"
       must "could not add the user $name" \
         useradd --uid "$uid" --gid "$uid" --home-dir "$home" --no-create-home --shell /bin/bash "$name"
     elif [[ $(id -u "$name") != "$uid" ]]; then
       fail "$name has the id $(id -u "$name") here, and $uid in the stack; set hosts.users.$name.uid to match"
     fi
+    [[ -f $STATE/users/$name ]] || continue
     must "could not enable the user $name" usermod --expiredate "" "$name"
-    put "$STATE/users/$name" </dev/null
     # One host makes a shared home, so that two never race.
     if [[ ! -d $home && ($ROLE == head || $HOMES == /home) ]]; then
       mkdir -p "$HOMES"

@@ -4,7 +4,6 @@
 install_htcondor() {
   local site=https://htcss-downloads.chtc.wisc.edu/repo
   if ! installed condor; then
-    mkdir -p /etc/apt/keyrings
     download "$site/keys/HTCondor-25.0-Key" /etc/apt/keyrings/htcondor.asc
     download "$site/ubuntu/htcondor-25.0-$(os_release VERSION_CODENAME).list" /etc/apt/sources.list.d/htcondor.list
     apt_install condor

@@ -4,7 +4,6 @@
 install_efa() {
   local work=$STATE/efa
   if [[ ! -f $STATE/efa-installed ]]; then
-    mkdir -p "$work"
     download https://efa-installer.amazonaws.com/aws-efa-installer-1.47.0.tar.gz "$work/installer.tar.gz"
     must "the EFA installer does not unpack" tar -xzf "$work/installer.tar.gz" -C "$work"
     must "apt could not read its sources" retry 5 15 apt_get update

@@ -41,13 +41,13 @@ hold() {
 }
 
 download() {
+  mkdir -p "$(dirname "$2")"
   must "could not download $1" curl -fsSL --retry 5 --connect-timeout 20 -o "$2.part" "$1"
   mv "$2.part" "$2"
 }
 
 # apt_source NAME KEY_URL LINE
 apt_source() {
-  mkdir -p /etc/apt/keyrings
   download "$2" "/etc/apt/keyrings/$1.asc"
   echo "deb [signed-by=/etc/apt/keyrings/$1.asc] $3" | put "/etc/apt/sources.list.d/$1.list"
 }

@@ -14,6 +14,7 @@ from gpufleet.spec.rules.oke import check_tags as check_oci_tags
 
 MASTER_CORES, MASTER_MEMORY_GB, MASTER_DISK_GB = 4, 8, 200
 _WIDEST_PRIVATE_PREFIX = 8
+_FIRST_FREE_UID = 1002
 _MOST_EC2_TAGS = 50
 _REGIONS = {"aws": "us-east-1", "oci": "us-ashburn-1"}
 _SYSTEM_USERS = frozenset(
@@ -198,6 +199,9 @@ def _users(hosts: HostsSpec) -> Iterator[Finding]:
         yield from check_ssh_keys(f"{path}.sshKeys", hosts.users[name].ssh_keys)
         if name in _SYSTEM_USERS or name.startswith(("_", "systemd-")):
             yield error("user-name", path, f"Ubuntu has a user or a group `{name}` of its own.", "Choose another name.")
+        if uid < _FIRST_FREE_UID and hosts.cloud != "none":
+            message = f"Got {uid}, which the image's own accounts use."
+            yield error("user-id", f"{path}.uid", message, f"Write {_FIRST_FREE_UID} or more.")
         if (other := owners.setdefault(uid, name)) != name:
             message = f"`{name}` and `{other}` would both have the id {uid}, and so each other's files."
             yield error("user-id", f"{path}.uid", message, "Give the newer of the two a `uid` of its own.")
