@@ -276,3 +276,27 @@ def test_through_the_engine_a_hand_written_program_installs_and_existing_uninsta
     r.destroy()
     c.settle()
     assert (helm.release_status(c.api, "gpu-operator", "gpu-operator"), driver_pods(c)) == ("deployed", before)
+
+
+@pytest.mark.extended
+def test_through_the_engine_routine_edits_of_a_stack_restart_no_driver(cluster):
+    fleet = rosa({"serve": G5}, scheduler="kueue", teams={"a": 1, "b": 0})
+    c = cluster(fleet)
+    r = c.rehearsal
+    r.up()
+    before = driver_pods(c)
+
+    pools = {"serve": {**G5, "timeSlices": 2, "driver": 595}, "more": {**G5, "taints": "team=ml:NoSchedule"}}
+    edited = {**fleet, "pools": pools, "teams": {"a": {"gpus": 2, "borrow": True}}}
+    r.configure(edited)
+    r.up()
+    assert r.outputs()["pools"]["serve"]["gpus"] == 2
+    assert r.preview().changes == []
+
+    r.configure({**edited, "operators": {"nfd": {"mode": "existing"}}})
+    r.up()
+    r.configure({**edited, "operators": {"nfd": {"adopt": True}}})
+    r.up()
+    assert before.items() < driver_pods(c).items()
+    r.destroy()
+    assert r.leftovers() == []

@@ -235,6 +235,13 @@ CASES = {
         "error",
         "not this stack's",
     ),
+    "an old Kueue's CRD": (
+        oke(scheduler="kueue"),
+        Installed(crds={"clusterqueues.kueue.x-k8s.io": body("CustomResourceDefinition", "old")}),
+        None,
+        "error",
+        "clusterqueues.kueue.x-k8s.io",
+    ),
     "dropping Kueue": (
         oke(),
         Installed(namespaces={"ml": STACK.digest, "x": "0"}, team_namespaces=["ml", "x"]),

@@ -17,8 +17,8 @@ from gpufleet.operators import rdma, sharing, values
 from gpufleet.operators.alerts import RULE_NAME, alert_rules
 from gpufleet.operators.drivers import FALLBACK, Drivers
 from gpufleet.operators.installed import Installed
-from gpufleet.operators.installer import After, Installer
-from gpufleet.operators.parts import NIC_POLICY, NODE_FEATURE_DISCOVERY, PROMETHEUS_RULE, crd_name, object_name
+from gpufleet.operators.installer import After, Installer, tenancy_of
+from gpufleet.operators.parts import NIC_POLICY, NODE_FEATURE_DISCOVERY, PROMETHEUS_RULE, crd_name
 from gpufleet.operators.providers import SharingLabelsProvider, UninstallGuardProvider
 from gpufleet.operators.setup import Setup, chosen_chart
 from gpufleet.operators.software import software_of
@@ -95,15 +95,8 @@ class GpuOperators(pulumi.ComponentResource):
     def _describe_tenancy(self, name: str) -> Tenancy:
         setup, parts = self.setup, self.setup.operators.parts
         installs = [key for key in parts if setup.installs(key)]
-        return Tenancy(
-            platform=setup.cluster.platform,
-            stack=setup.stack.mark,
-            digest=setup.stack.digest,
-            scope=object_name(name),
-            installs=installs,
-            uses=[key for key in parts if key not in installs],
-            adopts=[key for key in installs if parts[key].adopt and not setup.ephemeral],
-            expires=setup.ephemeral.expires if setup.ephemeral else None,
+        return replace(
+            tenancy_of(name, setup, parts, installs),
             pools=[plan.pod_selector for plan in setup.plans if not plan.spec.adopt],
             adopted_pools=[plan.pod_selector for plan in setup.plans if plan.spec.adopt],
             wanted=list(self._drivers.specs()) if "gpu" in installs else [],

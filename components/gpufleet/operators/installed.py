@@ -133,7 +133,7 @@ def discover_installed(api: KubeApi, cluster: Cluster, stack: Stack | None = Non
     policy = next((found for found in read.all(CLUSTER_POLICY) if dig(found, "status", "state") != "ignored"), None)
     config = dig(policy, "spec", "devicePlugin", "config", "name")
     operands = namespace_of(controllers["gpu"]) if "gpu" in controllers else parts["gpu"].namespace
-    crds = (read.one(CRD, crd_name(kind)) for kind in (CLUSTER_POLICY, NVIDIA_DRIVER, PROMETHEUS_RULE))
+    crds = (read.one(CRD, crd_name(kind)) for kind in (CLUSTER_POLICY, NVIDIA_DRIVER, PROMETHEUS_RULE, CLUSTER_QUEUE))
     subscribed = [part for part in parts.values() if part.package]
     subscriptions = read.all(SUBSCRIPTION) if subscribed else []
     on_oke = cluster.platform == "oke"

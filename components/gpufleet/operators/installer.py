@@ -19,10 +19,11 @@ from gpufleet.catalog.versions import Chart
 from gpufleet.kube.access import ClusterAccess
 from gpufleet.kube.api import Kind
 from gpufleet.operators.merge import Values, without_nulls
-from gpufleet.operators.parts import STACK_LABEL, Part
+from gpufleet.operators.parts import STACK_LABEL, Part, object_name
 from gpufleet.operators.providers import InstallationProvider
 from gpufleet.operators.setup import Setup
 from gpufleet.operators.tenancy import Tenancy
+from gpufleet.spec.operators import PartSpec
 
 MIRROR_VARIABLE = "GPUFLEET_CHART_MIRROR"
 _HELM_SECONDS = 900
@@ -45,6 +46,20 @@ def chart_source(chart: Chart, login: Mapping[str, Any] | None = None) -> dict[s
         reference = f"{repository.rstrip('/').removesuffix(f'/{chart.name}')}/{chart.name}"
         return {"chart": reference, "version": chart.version}
     return {"chart": chart.name, "version": chart.version, "repository_opts": {"repo": repository, **(login or {})}}
+
+
+def tenancy_of(name: str, setup: Setup, parts: Mapping[str, PartSpec], installs: Sequence[str]) -> Tenancy:
+    """`parts` are all that the component `name` needs, and it installs some of them."""
+    return Tenancy(
+        platform=setup.cluster.platform,
+        stack=setup.stack.mark,
+        digest=setup.stack.digest,
+        scope=object_name(name),
+        installs=installs,
+        uses=[key for key in parts if key not in installs],
+        adopts=[key for key in installs if parts[key].adopt and not setup.ephemeral],
+        expires=setup.ephemeral.expires if setup.ephemeral else None,
+    )
 
 
 class Installer:

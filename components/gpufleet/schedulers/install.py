@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pulumi
@@ -12,7 +13,7 @@ from gpufleet.catalog.versions import RUNAI_PAID_REPOSITORY
 from gpufleet.health.operator_gate import OperatorGate
 from gpufleet.kube.access import ClusterAccess
 from gpufleet.operators.component import GpuOperators
-from gpufleet.operators.installer import After, Installer
+from gpufleet.operators.installer import After, Installer, tenancy_of
 from gpufleet.operators.parts import (
     CLUSTER_QUEUE,
     LOCAL_QUEUE,
@@ -20,7 +21,6 @@ from gpufleet.operators.parts import (
     RESOURCE_FLAVOR,
     TEAM_LABEL,
     crd_name,
-    object_name,
 )
 from gpufleet.operators.setup import chosen_chart
 from gpufleet.operators.tenancy import Tenancy
@@ -85,15 +85,8 @@ class GpuScheduler(pulumi.ComponentResource):
         if scheduler.kind == "runai" and not setup.on_openshift:
             parts["prometheus"] = scheduler.prometheus
             installs += ["prometheus"] if values.installs_prometheus(setup, scheduler) else []
-        return Tenancy(
-            platform=setup.cluster.platform,
-            stack=setup.stack.mark,
-            digest=setup.stack.digest,
-            scope=object_name(name),
-            installs=installs,
-            uses=[key for key in parts if key not in installs],
-            adopts=[key for key in installs if parts[key].adopt and not setup.ephemeral],
-            expires=setup.ephemeral.expires if setup.ephemeral else None,
+        return replace(
+            tenancy_of(name, setup, parts, installs),
             wanted=self._queues.names(),
         )
 

@@ -9,7 +9,7 @@ from gpufleet.kube.cluster import Cluster
 from gpufleet.operators.clashes import obstacle
 from gpufleet.operators.existing import absence
 from gpufleet.operators.installed import RUNAI_TLS_SECRET, Installed
-from gpufleet.operators.parts import STACK_LABEL
+from gpufleet.operators.parts import CLUSTER_QUEUE, STACK_LABEL, crd_name
 from gpufleet.operators.setup import Setup
 from gpufleet.pools import plan_pools
 from gpufleet.schedulers.queues import LOCAL_QUEUE_NAME, Queues, capacity, quotas
@@ -32,7 +32,8 @@ def preflight(spec: FleetSpec, stack: Stack, cluster: Cluster, installed: Instal
     installing = setup.installs(scheduler.kind, scheduler)
     found: list[Finding | None] = [*losses, *_teams(Queues(setup, spec.teams), scheduler.adopt)]
     if was_read:
-        found.append(obstacle(setup, scheduler.kind, scheduler) if installing else absence(setup, scheduler.kind))
+        blocked = obstacle(setup, scheduler.kind, scheduler) or _stale_kueue(setup, scheduler)
+        found.append(blocked if installing else absence(setup, scheduler.kind))
     elif not installing:
         message = f"Assumed that the cluster has {setup.part(scheduler.kind).title}."
         found.append(unchecked("existing-operator", "scheduler.mode", message, _LIVE))
@@ -46,6 +47,16 @@ def preflight(spec: FleetSpec, stack: Stack, cluster: Cluster, installed: Instal
                 else [unchecked(_PREREQUISITE, "scheduler", assumed, _LIVE)]
             )
     return [finding for finding in found if finding]
+
+
+def _stale_kueue(setup: Setup, scheduler: SchedulerSpec) -> Finding | None:
+    """Its chart holds its CRDs as templates, and Helm refuses to install over an object that names no release."""
+    name = crd_name(CLUSTER_QUEUE)
+    crd = setup.installed.crds.get(name) if scheduler.kind == "kueue" else None
+    if crd is None or dig(crd, "metadata", "annotations", "meta.helm.sh/release-name") == setup.part("kueue").release:
+        return None
+    fix = "Delete each that `kubectl get crd -o name | grep kueue.x-k8s.io` lists. Any old queues go with them."
+    return error("stale-crd", "scheduler", f"The CRD {name} is left from an earlier install of Kueue.", fix)
 
 
 def _lost_namespaces(stack: Stack, installed: Installed) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from gpufleet.spec.scheduler import TeamSpec
 # Kueue gives a workload that names no queue to the one of this name, so no job in the namespace bypasses the quota.
 LOCAL_QUEUE_NAME = "default"
 # A workload that requests anything uncovered stays pending, and only GPUs are to be rationed.
-_UNRATIONED = {"cpu": "1M", "memory": "1Ei", "ephemeral-storage": "1Ei"}
+_UNRATIONED = {"cpu": "1M", "memory": "1Pi", "ephemeral-storage": "1Pi"}
 
 
 def capacity(plan: PoolPlan) -> int:
