@@ -34,6 +34,12 @@ REFUSED = [
     (oke(operators={"gpu": {"catalog": "mirror"}}), "operators.gpu.catalog", "repository"),
     (oke(operators={"gpu": {"values": ["a"]}}), "operators.gpu.values", "mapping"),
     (oke(operators={"gpu": {"repository": "charts.example.com"}}), "operators.gpu.repository", "https://"),
+    (
+        oke(operators={"gpu": {"values": {"driver": {"manager": "x"}}}}),
+        "operators.gpu.values.driver.manager",
+        "mapping",
+    ),
+    (rosa(operators={"gpu": {"values": {"gds": True}}}), "operators.gpu.values.gds", "enabled"),
     (oke(operators={"registry": "a b"}), "operators.registry", "host"),
     (oke(teams={"a": 1}), "teams", "kueue"),
     (oke(scheduler=RUNAI, teams={"a": 1}), "teams", "Projects"),

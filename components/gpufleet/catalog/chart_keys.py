@@ -29,3 +29,14 @@ def unknown_keys(
             yield f"{path}{key}", list(known)
         elif known[key] and isinstance(value, Mapping):
             yield from unknown_keys(value, known[key], f"{path}{key}.")
+
+
+def flattened_keys(
+    values: Mapping[str, Any], known: Mapping[str, Any], path: str = ""
+) -> Iterator[tuple[str, list[str]]]:
+    """The path of each key that has keys of its own and was given a plain value or a list, with those keys."""
+    for key, value in values.items():
+        if known.get(key) and isinstance(value, Mapping):
+            yield from flattened_keys(value, known[key], f"{path}{key}.")
+        elif known.get(key) and value is not None:
+            yield f"{path}{key}", list(known[key])

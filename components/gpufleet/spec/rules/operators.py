@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from gpufleet.catalog.chart_keys import known_keys, unknown_keys
+from gpufleet.catalog.chart_keys import flattened_keys, known_keys, unknown_keys
 from gpufleet.catalog.gpus import gpu_model
 from gpufleet.catalog.machines import MachineType, find_machine_type
 from gpufleet.catalog.versions import FIRST_SET, NEWEST_SET, PREINSTALLED, Chart, VersionSet, driver_fits, version_set
@@ -88,6 +88,7 @@ def _chart(path: str, part: PartSpec, pinned: Chart | None) -> Iterator[Finding]
         message = f"Got {part.version!r}, which is not one version of a chart."
         yield error("chart-version", f"{path}.version", message, f"Write all three numbers{example}.")
     if pinned and (known := known_keys(f"{pinned.name}@{pinned.version}")):
+        yield from _shapes(path, part, known)
         for key, others in unknown_keys(part.values, known):
             message = (
                 f"The chart {pinned.name} {pinned.version} has no such value, and charts ignore what they do not know."
@@ -101,9 +102,16 @@ def _subscription(path: str, part: PartSpec, kind: str) -> Iterator[Finding]:
         message = f"Got {part.version!r}, but OLM follows a channel, and cannot be held to one of its versions."
         channel = f"v{exact[1]}" if kind == "ClusterPolicy" else "stable"
         yield error("operator-channel", f"{path}.version", message, f'Write "{channel}".')
+    yield from _shapes(path, part, known_keys(kind))
     for key, others in unknown_keys(part.values, known_keys(kind)):
         message = f"On ROSA these values are the spec of the {kind}, which has no such field."
         yield warning("unknown-value", f"{path}.values.{key}", message, _hint(key, others))
+
+
+def _shapes(path: str, part: PartSpec, known: Mapping[str, object]) -> Iterator[Finding]:
+    for key, inner in flattened_keys(part.values, known):
+        fix = f"Write a mapping. Its keys are: {', '.join(inner)}."
+        yield error("value-shape", f"{path}.values.{key}", "This takes keys of its own, not a value or a list.", fix)
 
 
 def _hint(path: str, others: list[str]) -> str:
