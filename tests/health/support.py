@@ -72,14 +72,16 @@ class Clinic:
     def doctor_without_stack(self):
         return doctor("--context", "sandbox")
 
-    def prove(self, earlier=None, cloud=True, during=None, stride=30):
+    def prove(self, cloud=True, stride=30):
         spec, stack = self.rehearsal.spec, self.rehearsal.stack
         plans = plan_pools(spec)
         software = software_for(spec, plans)
         pools = [wanted_pool(plan, software) for plan in plans]
         inspect = (lambda: target_of(spec).inspect(spec, stack)) if cloud else None
-        self.clock = Clock(during or self.settle, stride)
-        return prove(self.api, self.namespace, pools, earlier or {}, inspect, self.clock.pace)
+        self.settle()
+        # Until it makes a Job, a gate changes nothing that would need to settle.
+        self.clock = Clock(lambda: self.jobs() and self.settle(), stride)
+        return prove(self.api, self.namespace, pools, {}, inspect, self.clock.pace)
 
     def fail_to_prove(self, **options):
         with pytest.raises(GateFailed) as failed:

@@ -3,7 +3,7 @@
 import pytest
 
 from gpufleet.health.doctor import examine_cluster, examine_pools
-from gpufleet.kube.api import CLUSTER_POLICY, DAEMON_SET, EVENT, POD, KubeError
+from gpufleet.kube.api import CLUSTER_POLICY, DAEMON_SET, DEPLOYMENT, EVENT, POD, KubeError
 from tests.health.memory import GPU, MemoryApi, node, pod, pool
 from tests.health.support import rules
 
@@ -131,6 +131,16 @@ def test_what_the_login_may_not_read_is_unchecked_and_never_taken_for_absent():
     api.interfere = deny
 
     assert rules(examine_pools(api, "proof", [pool()], {})) == ["cluster-access: unchecked"]
+
+
+def test_an_operator_that_is_down_is_told_even_when_no_node_shows_it():
+    down = {"metadata": {"name": "gpu-operator", "namespace": "gpu"}, "spec": {"replicas": 0}}
+    working, empty = with_operands({VALIDATOR: READY}), MemoryApi()
+    for api in (working, empty):
+        api.add(DEPLOYMENT, down)
+
+    assert rules(examine_cluster(working)) == ["operator-not-running: warning"]
+    assert rules(examine_cluster(empty)) == ["no-gpu-nodes: unchecked", "operator-not-running"]
 
 
 def test_with_no_sign_that_cuda_has_run_it_says_so():

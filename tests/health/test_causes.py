@@ -62,10 +62,10 @@ def test_a_healthy_cluster_has_no_findings(deploy):
     [
         ("quota-exhausted", SELF_MANAGED, "quota-exhausted", "LimitExceeded", EARLY, "no-gpu-nodes: unchecked"),
         ("no-capacity", SELF_MANAGED, "no-capacity", "Out of host capacity", TIMEOUT, "no-gpu-nodes: unchecked"),
-        ("no-join-policy", SELF_MANAGED, "join-policy", "CLUSTER_JOIN", TIMEOUT, "no-gpu-nodes: unchecked"),
+        ("no-join-policy", SELF_MANAGED, "join-policy", "CLUSTER_JOIN", EARLY, "no-gpu-nodes: unchecked"),
         ("no-pod-metadata", SELF_MANAGED, "native-pod-networking", "oke-max-pods", EARLY, "node-not-ready"),
-        ("pod-subnet-full", A10, "pod-subnet-full", "free addresses", TIMEOUT, "node-not-ready"),
-        ("gpu-monitoring", A10, "gpu-monitoring", "GPU Monitoring", TIMEOUT, "driver-not-ready"),
+        ("pod-subnet-full", A10, "pod-subnet-full", "free addresses", EARLY, "node-not-ready"),
+        ("gpu-monitoring", A10, "gpu-monitoring", "GPU Monitoring", EARLY, "driver-not-ready"),
         ("foreign-taint", A10, "untolerated-taint", "dedicated=other:NoExecute", EARLY, None),
         ("nfd-mislabels", A10, "nfd-labels", "10de_2330", EARLY, "nfd-labels"),
         ("host-toolkit", A10, "host-toolkit", "/usr/bin/nvidia-container-runtime-hook", EARLY, "host-toolkit"),
@@ -79,7 +79,7 @@ def test_a_healthy_cluster_has_no_findings(deploy):
 def test_a_cause_is_named_and_the_others_stay_silent(deploy, fault, pool, rule, evidence, stops, without_stack):
     clinic = deploy(pool, fault)
 
-    failure = clinic.fail_to_prove(stride=1200 if stops == TIMEOUT else 300)
+    failure = clinic.fail_to_prove(stride=300 if stops == FAILED else 1500)
     findings = clinic.doctor()
 
     assert rules(failure.findings) == rules(findings) == [rule], failure

@@ -13,7 +13,7 @@ from gpufleet.health.jobs import job_name, pinned_nodes
 from gpufleet.health.proving import prove
 from gpufleet.health.waiting import GateFailed
 from gpufleet.health.wanted import FabricTest
-from gpufleet.kube.api import JOB, NODE, POD, KubeError
+from gpufleet.kube.api import DAEMON_SET, JOB, NODE, POD, KubeError
 from tests.health.memory import MemoryApi, node, pod, pool
 from tests.health.support import Clock, rules
 
@@ -189,6 +189,26 @@ def test_a_rolling_upgrade_is_proven_on_the_new_driver_and_a_manual_one_says_wha
     proof(api, upgraded)
     assert list(map(pinned_nodes, api.all(JOB))) == [["b"]]
     assert "driver 580.173.02 has yet to reach 1 node" in api.clock.lines[-1]
+
+
+def test_vector_add_waits_for_a_node_that_has_the_new_toolkit():
+    api, ready = MemoryApi(node("a"), node("b")), {"conditions": [{"type": "Ready", "status": "True"}]}
+    metadata = {"name": "toolkit", "annotations": {"deprecated.daemonset.template.generation": "2"}}
+    spec = {"template": {"metadata": {"labels": {"app": "nvidia-container-toolkit-daemonset"}}}}
+    toolkit = api.add(DAEMON_SET, {"metadata": metadata, "spec": spec, "status": {"desiredNumberScheduled": 2}})
+
+    def put(name, generation):
+        api.add(POD, pod(f"toolkit-{name}", name, ready, toolkit, labels={"pod-template-generation": generation}))
+
+    def roll():
+        assert api.clock.now > 30 or not api.all(JOB)
+        put("b", "2" if api.clock.now > 30 else "1")
+        api.run_jobs()
+
+    put("a", "1")
+    proof(api, pool(most=2), during=roll)
+
+    assert list(map(pinned_nodes, api.all(JOB))) == [["b"]]
 
 
 def test_a_pool_that_has_shrunk_lists_only_the_nodes_that_stay():

@@ -17,6 +17,9 @@ from gpufleet.kube.api import Object
 
 STALE = "stale-nodes"
 _NO_INSTANCES = {"pool-failed", "quota-exhausted", "no-capacity"}
+# These do not mend themselves, but a healthy node shows their symptoms too, for as long as it boots or builds a driver.
+_NEEDS_A_PERSON = {"join-policy", "pod-subnet-full", "gpu-monitoring"}
+_SLOWEST_STEP = 25 * 60.0
 # A symptom that the cluster shows, and the causes in the cloud that make it needless to mention.
 _EXPLAINED_BY = {
     "pool-missing": _NO_INSTANCES,
@@ -33,12 +36,22 @@ def with_cloud(cloud: CloudPool | None, from_cluster: Sequence[Cause]) -> list[C
     """The cloud's causes, then those of the cluster that they do not explain."""
     if cloud is None:
         return list(from_cluster)
-    patience = SETTLED / 2 if cloud.hopeless else None
     known = {finding.rule for finding in cloud.causes if finding.severity == "error"}
     return [
-        *(Cause(finding, patience if finding.severity == "error" else None) for finding in cloud.causes),
+        *(_weighed(finding, cloud, from_cluster) for finding in cloud.causes),
         *(cause for cause in from_cluster if not known & _explanations(cause.finding.rule)),
     ]
+
+
+def _weighed(finding: Finding, cloud: CloudPool, from_cluster: Sequence[Cause]) -> Cause:
+    if finding.severity != "error":
+        return Cause(finding)
+    if cloud.hopeless:
+        return Cause(finding, SETTLED / 2)
+    explained = [cause for cause in from_cluster if finding.rule in _explanations(cause.finding.rule)]
+    if finding.rule in _NEEDS_A_PERSON and explained:
+        return Cause(finding, _SLOWEST_STEP, tuple(node for cause in explained for node in cause.nodes))
+    return Cause(finding)
 
 
 def cloud_may_explain(cause: Cause) -> bool:

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from gpufleet.findings import Finding, errors, unchecked
+from gpufleet.findings import Finding, error, errors, unchecked, warning
 from gpufleet.health.cause import Cause
 from gpufleet.health.cloud import CloudPool
 from gpufleet.health.diagnosis import node_causes, with_cloud
+from gpufleet.health.links.daemons import GPU_OPERATOR, NFD, controller_fault
 from gpufleet.health.nodes import advertises, is_of_type, selected
 from gpufleet.health.objects import holds, name_of
 from gpufleet.health.snapshot import Snapshot
@@ -13,6 +14,7 @@ from gpufleet.health.unmanaged import unmanaged_pools
 from gpufleet.health.usage import usage_findings
 from gpufleet.health.wanted import WantedPool
 from gpufleet.kube.api import KubeApi, KubeError, Object
+from gpufleet.kube.login import RULE as _ACCESS_RULE
 from gpufleet.kube.login import explain_failure
 
 
@@ -25,7 +27,8 @@ def examine_pools(
         members = [(pool, selected(pool, view.nodes)) for pool in pools]
     except KubeError as failure:
         return [*cloud_findings(list(clouds.values())), explain_failure(failure, api.server)]
-    return [finding for pool, nodes in members for finding in _examine(pool, nodes, clouds.get(pool.key), view)]
+    found = [finding for pool, nodes in members for finding in _examine(pool, nodes, clouds.get(pool.key), view)]
+    return _with_operators(found, view, serving=any(nodes for _, nodes in members))
 
 
 def examine_cluster(api: KubeApi) -> list[Finding]:
@@ -38,8 +41,9 @@ def examine_cluster(api: KubeApi) -> list[Finding]:
     if not members:
         message = f"None of the {len(view.nodes)} nodes shows a sign of an NVIDIA GPU, so there was nothing to examine."
         fix = "If there should be one, look at its pool in the cloud: only a stack tells the doctor where that is."
-        return [unchecked("no-gpu-nodes", "", message, fix)]
-    return [finding for pool, nodes in members for finding in _examine(pool, nodes, None, view)]
+        return _with_operators([unchecked("no-gpu-nodes", "", message, fix)], view, serving=False)
+    found = [finding for pool, nodes in members for finding in _examine(pool, nodes, None, view)]
+    return _with_operators(found, view, serving=True)
 
 
 def cloud_findings(clouds: Sequence[CloudPool]) -> list[Finding]:
@@ -55,14 +59,29 @@ def _examine(pool: WantedPool, nodes: Sequence[Object], cloud: CloudPool | None,
         if working and len(working) >= pool.needed:
             causes += map(Cause, usage_findings(pool, working, view))
     except KubeError as failure:
-        message = f"The rest of the chain could not be read: {failure}"
-        fix = "Use a login that may list pods, Jobs, DaemonSets, Deployments and ClusterPolicies in every namespace."
-        causes.append(Cause(unchecked("cluster-access", pool.path, message, fix)))
+        causes.append(Cause(_unread(pool.path, failure)))
     findings = [cause.finding for cause in with_cloud(cloud, causes)]
     if not nodes and not errors(findings):
         message = "The pool has no nodes, so there is nothing to examine."
         findings.append(unchecked("empty-pool", pool.path, message, "Ask again when it has one."))
     return findings
+
+
+def _with_operators(found: list[Finding], view: Snapshot, serving: bool) -> list[Finding]:
+    """An operator in trouble that no node shows will fail the next node. While GPUs are `serving`, it is a warning."""
+    if errors(found) or any(finding.rule == _ACCESS_RULE for finding in found):
+        return found
+    try:
+        faults = [(controller.path, controller_fault(controller, view)) for controller in (NFD, GPU_OPERATOR)]
+    except KubeError as failure:
+        return [*found, _unread("operators", failure)]
+    grade = warning if serving else error
+    return [*found, *(grade(fault.rule, path, fault.message, fault.fix) for path, fault in faults if fault)]
+
+
+def _unread(path: str, failure: KubeError) -> Finding:
+    fix = "Use a login that may list pods, Jobs, DaemonSets, Deployments and ClusterPolicies in every namespace."
+    return unchecked(_ACCESS_RULE, path, f"The rest of the chain could not be read: {failure}", fix)
 
 
 def _works(node: Object, pool: WantedPool) -> bool:

@@ -10,6 +10,7 @@ from gpufleet.health.cause import Cause
 from gpufleet.health.cloud import CloudPool
 from gpufleet.health.diagnosis import pool_causes
 from gpufleet.health.gate import Pace, watch
+from gpufleet.health.links.operands import awaited_rollouts
 from gpufleet.health.nodes import has_old_driver, is_cordoned, is_upgrading, tally
 from gpufleet.health.objects import counted, created, dig, name_of, some, untolerated
 from gpufleet.health.outcomes import Outcome, job_cause, outcome
@@ -99,7 +100,11 @@ class _Trial:
             stuck = job_cause(job, view, self.pool.path)
             return [stuck if stuck.patience is not None else self._last_failure or stuck]
         message = f"The {self._check} Job needs {counted(self._width, 'node')} in service, and has too few."
-        unplaced = error("no-usable-node", self.pool.path, message, "See `kubectl describe nodes` for the pool.")
+        fix = "See `kubectl describe nodes` for the pool."
+        if behind := {name for node in tally(self.pool, view.nodes).up for name in awaited_rollouts(node, view)}:
+            message = f"{message} The rolling update of {some(behind)} has not reached them."
+            fix = "It takes one node at a time, and stops at a pod that fails. See `kubectl get daemonsets,pods -A`."
+        unplaced = error("no-usable-node", self.pool.path, message, fix)
         return pool_causes(self.pool, cloud, view) or [Cause(unplaced)]
 
     def _start(self, view: Snapshot) -> None:
@@ -144,6 +149,7 @@ class _Trial:
             for node in self._idle(tally(pool, view.nodes).up, view)
             if not (is_cordoned(node) or is_upgrading(node) or untolerated(node, pool.tolerations))
             and not (pool.rolling and has_old_driver(node, pool))
+            and not awaited_rollouts(node, view)
         ]
         return sorted(nodes, key=lambda node: (not has_old_driver(node, pool), created(node)), reverse=True)
 

@@ -38,7 +38,6 @@ class WantedPool(_Input):
     gpus: int = 0  # that a machine of the type has; 0 when not known
     resource: str = ""
     per_node: int = 0
-    shared: bool = False  # by MIG or time slices
     least: int = 0
     most: int = 0
     needed: int = 0  # nodes that must come up
@@ -57,7 +56,6 @@ class WantedPool(_Input):
 
 def wanted_pool(plan: PoolPlan, software: Software) -> WantedPool:
     size, verify = plan.spec.size, plan.spec.verify
-    shared = bool(plan.spec.mig) or (plan.spec.time_slices or 1) > 1
     pool = WantedPool(
         key=plan.key,
         selector=plan.selector,
@@ -66,7 +64,6 @@ def wanted_pool(plan: PoolPlan, software: Software) -> WantedPool:
         gpus=plan.machine.gpus,
         resource=plan.resource,
         per_node=plan.per_node,
-        shared=shared,
         least=size.min,
         most=size.max,
         # An autoscaler adds no node for our sake, so no more than the least can be demanded.
@@ -77,14 +74,14 @@ def wanted_pool(plan: PoolPlan, software: Software) -> WantedPool:
         driver=software.drivers.get(plan.key),
         rolling=software.rolling,
     )
-    return pool.model_copy(update=_fabric(plan, software, shared))
+    return pool.model_copy(update=_fabric(plan, software))
 
 
-def _fabric(plan: PoolPlan, software: Software, shared: bool) -> dict[str, Any]:
+def _fabric(plan: PoolPlan, software: Software) -> dict[str, Any]:
     verify, shape = plan.spec.verify, rdma_shape(plan.machine)
     if plan.spec.network not in _RDMA_NETWORKS or not (verify and verify.fabric):
         return {}
-    if shared:
+    if plan.spec.mig or (plan.spec.time_slices or 1) > 1:
         return {"no_fabric_test": "NCCL needs whole GPUs, and this pool shares them."}
     if shape is None or plan.key not in software.rdma_pods:
         return {"no_fabric_test": f"gpufleet does not know NCCL's settings for {plan.machine.name}."}

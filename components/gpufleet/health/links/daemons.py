@@ -1,6 +1,7 @@
 """Whether a DaemonSet has a working pod on a node."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gpufleet.health import olm, symptoms
 from gpufleet.health.cause import LAGGING
@@ -12,6 +13,7 @@ from gpufleet.health.objects import (
     full_name,
     has_ended,
     holds,
+    labels_of,
     name_of,
     namespace_of,
     quoted,
@@ -27,6 +29,16 @@ SYSTEM_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
 _START_UP_TAINT_SECONDS = 600.0  # an agent may lift a taint of its own once it runs
 
 
+class Controller(NamedTuple):
+    package: str  # how its name in OLM begins
+    deployments: tuple[str, ...]
+    path: str
+
+
+NFD = Controller("nfd", ("nfd-controller-manager", "nfd-master", "node-feature-discovery-master"), "operators.nfd")
+GPU_OPERATOR = Controller("gpu-operator", ("gpu-operator",), "operators.gpu")
+
+
 def selects(daemon_set: Object, node: Object) -> bool:
     return carries(node, dig(daemon_set, "spec", "template", "spec", "nodeSelector") or {})
 
@@ -35,6 +47,19 @@ def pod_of(daemon_sets: Sequence[Object], node: Object, view: Snapshot) -> Objec
     owners = {daemon_set["metadata"]["uid"] for daemon_set in daemon_sets}
     pods = [pod for pod in view.pods_on(node) if owners & {o["uid"] for o in _owners(pod)} and not has_ended(pod)]
     return max(pods, key=lambda pod: holds(pod, "Ready"), default=None)
+
+
+def has_rolled_to(daemon_set: Object, node: Object, view: Snapshot) -> bool:
+    """Whether the node is neither waiting for a rolling update nor in the middle of one."""
+    pod, status = pod_of([daemon_set], node, view), daemon_set.get("status") or {}
+    if pod and not holds(pod, "Ready"):
+        return False
+    seen = status.get("observedGeneration") == daemon_set["metadata"].get("generation")
+    finished = seen and status.get("updatedNumberScheduled", 0) == status.get("desiredNumberScheduled", 0)
+    if finished or dig(daemon_set, "spec", "updateStrategy", "type") == "OnDelete":
+        return True
+    wanted = dig(daemon_set, "metadata", "annotations", "deprecated.daemonset.template.generation")
+    return pod is not None and labels_of(pod).get("pod-template-generation") == wanted
 
 
 def absent_pod(rule: str, daemon_set: Object, node: Object, pool: WantedPool, view: Snapshot) -> Fault:
@@ -77,16 +102,15 @@ def unready_pod(rule: str, pod: Object, view: Snapshot, usual: str = "") -> Faul
     return Fault(rule, f"{subject} is not ready, and nothing in the cluster says why.", f"{usual} {look}".strip())
 
 
-def controller_fault(package: str, names: Sequence[str], path: str, view: Snapshot) -> Fault | None:
-    """Trouble with an operator itself: its OLM package, or a Deployment whose name ends in one of `names`."""
+def controller_fault(controller: Controller, view: Snapshot) -> Fault | None:
     for subscription in view.subscriptions:
-        if str(dig(subscription, "spec", "name")).startswith(package) and (
-            cause := olm.subscription_cause(subscription, view.csvs, path)
+        if str(dig(subscription, "spec", "name")).startswith(controller.package) and (
+            cause := olm.subscription_cause(subscription, view.csvs, controller.path)
         ):
             return Fault.of(cause)
     for deployment in view.deployments:
-        if name_of(deployment).endswith(tuple(names)) and not is_rolled_out(deployment):
-            return Fault.of(deployment_cause(deployment, view.pods, path))
+        if name_of(deployment).endswith(controller.deployments) and not is_rolled_out(deployment):
+            return Fault.of(deployment_cause(deployment, view.pods, controller.path))
     return None
 
 

@@ -3,7 +3,7 @@
 import re
 
 from gpufleet.health.cause import LAGGING
-from gpufleet.health.links.daemons import absent_pod, controller_fault, pod_of, selects, unready_pod
+from gpufleet.health.links.daemons import NFD, absent_pod, controller_fault, pod_of, selects, unready_pod
 from gpufleet.health.links.fault import Fault
 from gpufleet.health.nodes import NFD_LABELS, NFD_PREFIX, has_nfd_label
 from gpufleet.health.objects import dig, full_name, holds, labels_of, name_of
@@ -13,7 +13,6 @@ from gpufleet.kube.api import Object
 
 RULE = "nfd-labels"
 _WORKER = re.compile(r"(nfd|node-feature-discovery).*-worker$")
-_CONTROLLERS = ("nfd-controller-manager", "nfd-master", "node-feature-discovery-master")
 _PCI_SETTINGS = "In NFD's worker config, under `sources.pci`,"
 
 
@@ -24,7 +23,7 @@ def nfd_fault(node: Object, pool: WantedPool, view: Snapshot) -> Fault | None:
     if misspelt := [label for label in features if "pci-" in label and "10de" in label and label not in NFD_LABELS]:
         message = f"NFD labels the GPU as {misspelt[0]}, which the GPU operator does not know."
         return Fault(RULE, message, f"{_PCI_SETTINGS} set `deviceLabelFields: [vendor]`.", LAGGING)
-    if fault := controller_fault("nfd", _CONTROLLERS, "operators.nfd", view):
+    if fault := controller_fault(NFD, view):
         return fault
     workers = [daemon_set for daemon_set in view.daemon_sets if _is_worker(daemon_set)]
     if not workers:
@@ -57,7 +56,7 @@ def _is_worker(daemon_set: Object) -> bool:
 
 def _absent(pool: WantedPool, view: Snapshot) -> Fault:
     message = "No Node Feature Discovery worker is installed, so nothing marks the node as having a GPU."
-    if any(name_of(deployment) == _CONTROLLERS[0] for deployment in view.deployments):
+    if any(name_of(deployment) == NFD.deployments[0] for deployment in view.deployments):
         message = f"{message} NFD's operator runs, and needs a NodeFeatureDiscovery resource."
     ours = "Run `pulumi up --refresh`. With `operators.nfd.mode: existing`, install NFD or remove that key."
     return Fault("nfd-absent", message, ours if pool.ours else "Install Node Feature Discovery.", LAGGING)

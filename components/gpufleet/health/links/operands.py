@@ -2,7 +2,15 @@
 
 from gpufleet.health import symptoms
 from gpufleet.health.cause import LAGGING, SETTLED
-from gpufleet.health.links.daemons import absent_pod, controller_fault, pod_of, selects, unready_pod
+from gpufleet.health.links.daemons import (
+    GPU_OPERATOR,
+    absent_pod,
+    controller_fault,
+    has_rolled_to,
+    pod_of,
+    selects,
+    unready_pod,
+)
 from gpufleet.health.links.fault import Fault
 from gpufleet.health.nodes import driver_of
 from gpufleet.health.objects import (
@@ -36,7 +44,7 @@ def operator_fault(node: Object, pool: WantedPool, view: Snapshot) -> Fault | No
     """Why the operator has not taken the node on."""
     if view.policies and any(_meant_for(node, operand, view) for operand in _RULES):
         return None
-    if fault := controller_fault("gpu-operator", ("gpu-operator",), "operators.gpu", view):
+    if fault := controller_fault(GPU_OPERATOR, view):
         return fault
     if not view.policies:
         ours = "Run `pulumi up --refresh`. With `operators.gpu.mode: existing`, install it or remove that key."
@@ -61,6 +69,12 @@ def operand_fault(node: Object, pool: WantedPool, view: Snapshot) -> Fault | Non
             if not holds(pod, "Ready"):
                 return _broken(operand, pod, node, view)
     return None
+
+
+def awaited_rollouts(node: Object, view: Snapshot) -> list[str]:
+    """The DaemonSets whose former pods still serve the node. A Job there would prove the wrong software."""
+    serving = [*_meant_for(node, TOOLKIT, view), *_meant_for(node, PLUGIN, view)]
+    return [full_name(daemon_set) for daemon_set in serving if not has_rolled_to(daemon_set, node, view)]
 
 
 def operand_pod(node: Object, operand: str, view: Snapshot) -> Object | None:
