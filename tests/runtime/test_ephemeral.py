@@ -80,6 +80,7 @@ def test_sigkill_during_up_then_reap_from_another_machine_leaves_nothing(rehears
         await_end(family)
     rehearsal.change_world(None)
     rehearsal.project.stack_file.with_name(f"Pulumi.{COPY}.yaml").unlink()
+    (rehearsal.state_folder / f"{COPY}.json.attrs").write_text("")  # as a kill often leaves it
 
     early = rehearsal.run("gpufleet", "reap", "--yes")
     assert early.status == 0 and f"{COPY} expires in" in early.stdout and building(), early.text
@@ -110,7 +111,7 @@ def test_two_runs_share_a_cluster(rehearse):
     assert rehearsal.run("gpufleet", "reap", f"--id={installer}", "--yes").status == 0
     assert len(rehearsal.context.machines.running()) == 1 and KubeApi(Locator()).list(CLUSTER_POLICY)
     assert rehearsal.run("gpufleet", "reap", f"--id={guest}", "--yes").status == 0
-    assert rehearsal.context.machines.running() == []
+    assert_nothing_left(rehearsal)
 
 
 @pytest.mark.extended

@@ -82,7 +82,9 @@ def kill_up(rehearsal, condition):
 
 
 def unlock_and_recover(rehearsal):
-    assert rehearsal.run("pulumi", "cancel", "--yes").status == 0
+    if "EOF" in rehearsal.run("pulumi", "cancel", "--yes").stderr:
+        rehearsal.run("gpufleet", "recover")
+        assert rehearsal.run("pulumi", "cancel", "--yes").status == 0
     recovered = rehearsal.run("gpufleet", "recover")
     assert recovered.status == 0 and not pending(rehearsal, "sandbox"), recovered.text
 

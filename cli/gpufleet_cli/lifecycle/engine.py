@@ -50,10 +50,32 @@ def engine_errors() -> Iterator[None]:
 
 def call(project: Project, *arguments: str, text: str | None = None) -> str:
     done = capture(_argv(*arguments), cwd=project.file.parent, env=_environment(), text=text, timeout=_CALL_SECONDS)
+    if done.returncode and "EOF" in done.stderr and arguments[0] != "whoami" and _mend_file_backend(project):
+        return call(project, *arguments, text=text)
     if done.returncode:
         verb = " ".join(word for word in arguments[:2] if not word.startswith("-"))
         raise EngineError(f"`pulumi {verb}` failed: {done.stderr.strip().removeprefix('error: ')}")
     return done.stdout
+
+
+def local_backend(project: Project) -> Path | None:
+    """The folder that holds the state, when the backend is one."""
+    url = str(json.loads(call(project, "whoami", "--json")).get("url", ""))
+    if not url.startswith("file://"):
+        return None
+    return project.file.parent / Path(url.removeprefix("file://").partition("?")[0]).expanduser()
+
+
+def _mend_file_backend(project: Project) -> bool:
+    """A kill can leave the file of attributes beside a state empty. Pulumi then cannot read it, yet needs none."""
+    folder = local_backend(project)
+    try:
+        torn = [file for file in folder.glob(".pulumi/**/*.attrs") if not file.stat().st_size] if folder else []
+        for file in torn:
+            file.unlink()
+    except OSError:
+        return False
+    return bool(torn)
 
 
 def list_stacks(project: Project) -> list[dict[str, Any]]:

@@ -22,7 +22,7 @@ from gpufleet.spec.project import Project
 from gpufleet.spec.stackfile import StackFile
 from gpufleet.spec.values import seconds
 from gpufleet_cli.lifecycle.bill import describe_cost, describe_rate, describe_time
-from gpufleet_cli.lifecycle.engine import Engine, EngineError, call, list_stacks, say
+from gpufleet_cli.lifecycle.engine import Engine, EngineError, list_stacks, local_backend, say
 from gpufleet_cli.lifecycle.mark import Mark, copy_name, unique_id
 from gpufleet_cli.lifecycle.state import State
 from gpufleet_cli.lifecycle.teardown import Teardown
@@ -177,10 +177,9 @@ class Run:
             raise Refusal(error("ephemeral-id", "", f"The stack {self._engine.name} already exists.", fix))
 
     def _warn_of_local_state(self) -> None:
-        if any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _CI_VARIABLES):
-            backend = json.loads(call(self._request.project, "whoami", "--json")).get("url", "")
-            if backend.startswith("file:"):
-                say(
-                    f"Warning: the state is on this runner ({backend}). If the job is killed, `gpufleet reap` will "
-                    "not find the stack, and its pools will bill on. Set PULUMI_BACKEND_URL to a shared backend."
-                )
+        in_ci = any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _CI_VARIABLES)
+        if in_ci and (backend := local_backend(self._request.project)):
+            say(
+                f"Warning: the state is on this runner ({backend}). If the job is killed, `gpufleet reap` will "
+                "not find the stack, and its pools will bill on. Set PULUMI_BACKEND_URL to a shared backend."
+            )
