@@ -11,7 +11,7 @@ from gpufleet_cli.review.inputs import opened_by_pulumi
 from gpufleet_cli.stacks import find_stack
 from gpufleet_policies.folder import pack_files
 from tests.checks.commands import G5, ROOT, ROSA, fleet, gpufleet, report, write_json
-from tests.support.verdicts import check_verdicts, crossguard_verdicts
+from tests.support.verdicts import check_verdicts, crossguard_verdicts, disagreements
 
 # The field report's three mistakes: no pod metadata, GPU monitoring on, and (by the policy config) Oracle Linux.
 # The user data, and with it the taint, is not known until the subnet exists.
@@ -89,8 +89,10 @@ def test_check_and_crossguard_agree_on_a_stack_that_fails(rehearse, tmp_path):
     pools = {"large": large, "excused": large, "bare": G5 | {"gpuTaint": False}, "new": G5 | {"type": "p5e.48xlarge"}}
     rehearsal = rehearse(fleet(ROSA, **pools) | {"quota": "skip"}, secret_names=["renderToken"])
 
-    engine = crossguard_verdicts(rehearsal.preview(f"--policy-pack-config={path}", policy=True, ok=False).text)
-    assert engine == check_verdicts(report(rehearsal.project.stack_file, "--policy-config", path))
+    output = rehearsal.preview(f"--policy-pack-config={path}", policy=True, ok=False).text
+    engine, checked = crossguard_verdicts(output), report(rehearsal.project.stack_file, "--policy-config", path)
+    assert engine == check_verdicts(checked)
+    assert (disagreements(checked, output), disagreements({"findings": []}, output)) == (set(), engine)
     assert engine == {
         ("gpus-per-pool", "error", "pools.large.size"),
         ("gpus-per-stack", "error", "pools"),

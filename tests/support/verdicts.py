@@ -22,6 +22,12 @@ def check_verdicts(report):
     return {(one["rule"], one["severity"], one["path"]) for one in report["findings"] if "resource" in one}
 
 
+def disagreements(report, output):
+    """An update knows ids and facts that an offline check lacks, so it may pass what the check left unchecked."""
+    offline, engine = check_verdicts(report), crossguard_verdicts(output)
+    return (engine - offline) | {verdict for verdict in offline - engine if verdict[1] != "unchecked"}
+
+
 def _severity(match):
     if match["level"] == "mandatory":
         return "error"
