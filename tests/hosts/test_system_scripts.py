@@ -52,6 +52,7 @@ def test_an_htcondor_worker_has_the_same_ids_and_starts_only_after_its_gpus_at_e
     worker.ready()
     assert worker.calls("useradd")[0][1:3] == ["--uid", "2001"] and not worker.path("/etc/ssh/gpufleet-keys").exists()
     assert worker.read("/etc/ssh/sshd_config.d/60-gpufleet.conf") == "DenyUsers ann\n"
+    assert "NETWORK_INTERFACE = 10.0.0.7\n" in worker.read("/etc/condor/config.d/61-gpufleet-host.conf")
     assert worker.calls("systemctl", "disable", "--quiet", "condor")
     worker.reboot()
     worker.ready()

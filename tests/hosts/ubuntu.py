@@ -1,4 +1,4 @@
-"""A fake Ubuntu for the host scripts. Its commands keep their state in /.fake, and act as the real ones are known to."""
+"""A fake Ubuntu for the host scripts. Its commands keep their state in /.fake."""
 
 import json
 import shutil
@@ -21,6 +21,7 @@ SECRETS = {
 SILENT = "apt-mark chown systemd-tmpfiles journalctl iptables-restore groupadd usermod sysctl resize2fs pkill modprobe"
 FAKES = {
     "hostname": "[[ $1 == -I ]] && echo '10.0.0.7 172.17.0.1 ' || echo gpu-1",
+    "ip": 'echo "$4 via 10.0.0.1 dev ens5 src 10.0.0.7 uid 0"',
     "uname": "[[ $1 == -m ]] && echo x86_64 || echo 6.8.0-1030-aws",
     "dpkg": "[[ $1 != --print-architecture ]] || echo amd64",
     "dpkg-query": r"""

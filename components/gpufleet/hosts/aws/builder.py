@@ -72,7 +72,7 @@ class Ec2Builder(Builder):
     def grant(self, name: str, role: Role, secrets: Sequence[StoredSecret], parent: pulumi.Resource) -> None:
         site = self.facts.site
         identity = aws.iam.Role(name, assume_role_policy=TRUST, tags=self.tags, opts=self.under(parent))
-        names = pulumi.Output.from_input([secret.reference for secret in secrets])
+        names = pulumi.Output.all(*(secret.reference for secret in secrets))
         policy = aws.iam.RolePolicy(
             name,
             role=identity.name,

@@ -36,7 +36,8 @@ class OciBuilder(Builder):
         self.provider = oci_provider(f"{name}-oci", self.spec.oci, site.region, under)
         self._home = oci_provider(f"{name}-oci-home", self.spec.oci, self.facts.own.home_region, under)
         self._compartment = str(self.hosts.compartment)
-        self._vault: tuple[Text, Text] | None = self.hosts.vault and (self.hosts.vault.id, self.hosts.vault.key)
+        named = self.hosts.vault
+        self._vault: tuple[Text, Text] | None = (named.id, named.key) if named else None
         self._head_secrets: Sequence[StoredSecret] = ()
         bucket = self._make(
             oci.objectstorage.Bucket,
@@ -198,8 +199,8 @@ class OciBuilder(Builder):
                 protect=group.protect,
                 depends_on=list(self._first),
                 ignore_changes=["metadata", "createVnicDetails.definedTags"],  # new user data would replace it
-                # The provider would swap the boot disk in place, and cloud-init would not set the new one up.
-                replace_on_changes=["sourceDetails.sourceId"],
+                # For a new image the provider would swap the boot disk in place, which `protect` does not stop.
+                replace_on_changes=["extendedMetadata"],
                 delete_before_replace=True,  # the next one needs its disk
             ),
             availability_domain=zone,
@@ -214,6 +215,7 @@ class OciBuilder(Builder):
             create_vnic_details={"subnet_id": self.subnet.id, "nsg_ids": nsgs, "assign_public_ip": "false"},
             instance_options={"are_legacy_imds_endpoints_disabled": True},
             metadata={"user_data": launch.user_data},
+            extended_metadata={"gpufleet_image": launch.image},
             freeform_tags=dict(launch.tags),
         )
         itself = instance.id.apply(lambda ocid: f"ALL {{instance.id = '{ocid}'}}")

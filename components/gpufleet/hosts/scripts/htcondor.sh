@@ -24,10 +24,13 @@ secure_htcondor() {
 }
 
 step_htcondor() {
-  local file settings=(/etc/condor/config.d/60-gpufleet.conf /etc/condor/config.d/61-gpufleet-host.conf)
+  local file address settings=(/etc/condor/config.d/60-gpufleet.conf /etc/condor/config.d/61-gpufleet-host.conf)
   own_line /etc/hosts "$HEAD_ADDRESS $HEAD_NAME"
   put "${settings[0]}" <"$HERE/htcondor.conf"
-  printf 'GpufleetHost = "%s"\n' "$HOST_NAME" | put "${settings[1]}"
+  # Left to itself, HTCondor may advertise Docker's bridge or an RDMA port.
+  address=$(ip -o route get "$HEAD_ADDRESS" | sed -n 's/.* src \([0-9.]*\).*/\1/p') ||
+    fail "there is no route to the head node, $HEAD_ADDRESS"
+  printf 'GpufleetHost = "%s"\nNETWORK_INTERFACE = %s\n' "$HOST_NAME" "$address" | put "${settings[1]}"
   install_htcondor
   secure_htcondor
   for file in "$HERE"/examples/*; do
