@@ -5,10 +5,13 @@ import json
 import pytest
 from pulumi.output import UNKNOWN
 
-from gpufleet.health.gpu_gate_provider import GpuGateProvider, fingerprints
+from gpufleet.health.gpu_gate_provider import GpuGateProvider, cloud_spec, fingerprints
 from gpufleet.health.wanted import WantedPool
+from gpufleet.spec.fleet import FleetSpec
+from gpufleet.spec.stackfile import read_stack_file
 from tests.health.support import A10, ROCE, oke
 from tests.support.planning import only, plan
+from tests.support.rehearsal import STACKS
 
 
 def inputs(fleet):
@@ -68,3 +71,10 @@ def test_the_stack_file_reaches_the_state_only_as_a_secret():
 
     assert "hunter2" in gate.inputs["cloud"]["spec"]
     assert "hunter2" not in json.dumps(gate.masked_inputs())
+
+
+@pytest.mark.parametrize("path", sorted(STACKS.glob("Pulumi.*.yaml")), ids=lambda path: path.stem)
+def test_a_gate_reads_back_the_spec_that_it_was_given(path):
+    spec = read_stack_file(path).parse().require()
+
+    assert FleetSpec.model_validate_json(cloud_spec(spec)) == spec

@@ -59,6 +59,9 @@ def watch(api: KubeApi, poll: Callable[[], Done[T] | Pending], timeout: float, p
 
     try:
         return wait_for(attended_poll, timeout, is_blip=passes, report=pace.report, clock=pace.clock, sleep=pace.sleep)
+    except GateFailed as failed:
+        # Pulumi prints every frame above the diagnosis, and those of a poll tell the user nothing.
+        raise failed.with_traceback(None) from None
     except (KubeError, TimedOut) as stopped:
         failure = stopped.blip if isinstance(stopped, TimedOut) else stopped
         if not isinstance(failure, KubeError):

@@ -43,6 +43,11 @@ def fingerprints(props: Props) -> dict[str, str]:
     return found
 
 
+def cloud_spec(spec: FleetSpec) -> str:
+    """The spec as the gate takes it, to ask the cloud about a pool that stalls."""
+    return spec.model_dump_json(by_alias=True, exclude_unset=True)
+
+
 def _proven(props: Props, earlier: Props) -> Props:
     pools = [WantedPool.model_validate(pool) for pool in props["pools"]]
     proven = prove(open_api(props), props["namespace"], pools, earlier, _inspector(props))

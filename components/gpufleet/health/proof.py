@@ -7,7 +7,7 @@ import pulumi
 from pulumi import dynamic
 
 from gpufleet.findings import unchecked
-from gpufleet.health.gpu_gate_provider import GpuGateProvider
+from gpufleet.health.gpu_gate_provider import GpuGateProvider, cloud_spec
 from gpufleet.health.jobs import proof_namespace
 from gpufleet.health.proof_namespace_provider import ProofNamespaceProvider
 from gpufleet.health.proving import Proven
@@ -80,7 +80,7 @@ def _cloud(spec: FleetSpec, stack: Stack) -> dict[str, Any]:
     return {
         "target": f"gpufleet.{spec.target}.target",
         # It may hold a proxy's password, or whatever the user put in `cloudInit`.
-        "spec": pulumi.Output.secret(spec.model_dump_json(by_alias=True, exclude_unset=True)),
+        "spec": pulumi.Output.secret(cloud_spec(spec)),
         "project": stack.project,
         "stack": stack.name,
     }
