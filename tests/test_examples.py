@@ -7,7 +7,7 @@ import pytest
 from tests.support.leaks import leaks
 from tests.support.rehearsal import EXAMPLES, example
 from tests.support.released import released_state
-from tests.support.verdicts import check_verdicts, crossguard_verdicts
+from tests.support.verdicts import disagreements
 
 pytestmark = pytest.mark.e2e
 
@@ -21,7 +21,7 @@ def test_an_example_from_up_to_destroy(sandbox, rehearse, name):
     assert_proven(run)
     checked = run.run("gpufleet", "check", "--format=json")
     assert checked.status == 0, checked.text
-    assert check_verdicts(json.loads(checked.stdout)) == crossguard_verdicts(up.text)
+    assert disagreements(json.loads(checked.stdout), up.text) == set()
     assert run.preview().changes == []
 
     # The released states hold the stand-in's record of a Helm release, which is not the real plugin's.

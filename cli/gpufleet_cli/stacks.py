@@ -6,6 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -50,7 +51,20 @@ def _selected_stack(project: Project) -> str | None:
         return name
     home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
     digest = hashlib.sha1(str(project.file).encode(), usedforsecurity=False).hexdigest()
+    workspace = _settings(home / "workspaces" / f"{project.name}-{digest}-workspace.json")
+    # Newer CLIs keep a selection for each backend, under their own spelling of its URL.
+    by_backend: dict[str, str] = workspace.get("stacks") or {}
+    url = (
+        os.environ.get("PULUMI_BACKEND_URL")
+        or project.backend_url
+        or _settings(home / "credentials.json").get("current")
+    )
+    only = next(iter(by_backend.values())) if len(by_backend) == 1 else None
+    return by_backend.get(url or "") or only or workspace.get("stack")
+
+
+def _settings(file: Path) -> dict[str, Any]:
     try:
-        return str(json.loads((home / "workspaces" / f"{project.name}-{digest}-workspace.json").read_text())["stack"])
-    except (OSError, ValueError, KeyError):
-        return None
+        return dict(json.loads(file.read_text()))
+    except (OSError, TypeError, ValueError):
+        return {}

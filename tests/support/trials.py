@@ -9,7 +9,12 @@ from tests.support.leaks import leaks
 from tests.support.planning import plan
 from tests.support.rehearsal import TIMEOUT, Result, example
 
-RECOVERIES = {"pulumi cancel": ("pulumi", "cancel", "--yes"), "gpufleet recover": ("gpufleet", "recover")}
+# By the words that lead to each. Pulumi names none for the last, a damaged file backend: docs/recovery.md does.
+RECOVERIES = {
+    "pulumi cancel": ("pulumi", "cancel", "--yes"),
+    "gpufleet recover": ("gpufleet", "recover"),
+    "EOF": ("gpufleet", "recover"),
+}
 
 
 class Trial:
@@ -69,7 +74,7 @@ class Trial:
             named = next((name for name in untried if name in result.text), None)
             assert named, f"`pulumi {operation}` failed and named no new recovery:\n{result.text}"
             recovery = self.run.run(*untried.pop(named))
-            assert recovery.status == 0, recovery.text
+            assert recovery.status == 0 or (named == "EOF" and "pulumi cancel" in recovery.text), recovery.text
             self.happened[named] += 1
             self.results += [result, recovery]
         self.results.append(result)

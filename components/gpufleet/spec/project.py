@@ -12,6 +12,7 @@ class Project:
     file: Path
     name: str
     stacks_dir: Path
+    backend_url: str | None = None
 
     def stack_files(self) -> dict[str, Path]:
         return {path.stem.removeprefix("Pulumi."): path for path in sorted(self.stacks_dir.glob("Pulumi.*.y*ml"))}
@@ -29,7 +30,8 @@ def find_project(start: Path) -> Project | None:
 def _read_project(file: Path) -> Project:
     try:
         settings = read_stack_file(file).document
-        return Project(file, str(settings["name"]), file.parent / (settings.get("stackConfigDir") or "."))
-    except (Refusal, KeyError, TypeError):
+        stacks_dir = file.parent / (settings.get("stackConfigDir") or ".")
+        return Project(file, str(settings["name"]), stacks_dir, (settings.get("backend") or {}).get("url"))
+    except (Refusal, AttributeError, KeyError, TypeError):
         message = f"{file} is not a Pulumi project file."
         raise Refusal(error("project-file", "", message, "Make it valid YAML with a `name`.")) from None
