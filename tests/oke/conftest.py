@@ -53,6 +53,7 @@ def cloud(tmp_path, monkeypatch):
                 monkeypatch.setenv(name, value)
             return Deployment(CloudOnly(context))
 
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
         for name in list(os.environ):
             if name.lower().endswith("_proxy"):
                 monkeypatch.delenv(name)

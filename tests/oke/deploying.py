@@ -11,6 +11,8 @@ from gpufleet.image_pin import ImagePinProvider
 from gpufleet.kube.access import ClusterAccess
 from gpufleet.oci.session import OciSession
 from gpufleet.oke.access_provider import ClusterAccessProvider
+from gpufleet.oke.drain_provider import DrainProvider
+from gpufleet.oke.place_provider import PlaceProvider
 from gpufleet.oke.shrink_provider import ShrinkProvider
 from gpufleet.oke.target import TARGET
 from gpufleet_policies.planning import plan_program
@@ -23,6 +25,8 @@ from tests.support.rehearsal import example
 DYNAMIC = {
     "ImagePin": ImagePinProvider(),
     "OkePoolShrink": ShrinkProvider(),
+    "OkePoolDrain": DrainProvider(),
+    "OkePlace": PlaceProvider(),
     "OkeClusterAccess": ClusterAccessProvider(),
 }
 
@@ -92,6 +96,8 @@ class Deployment:
             if resource.type in self._handlers:
                 self._handlers[resource.type].delete(resource)
                 self.steps.append(("delete", resource.name))
+            else:
+                DYNAMIC[resource.type.rpartition(":")[2]].delete("", resource.state)
 
     def _apply(self, planned):
         inputs, old = self._with_ids(planned.inputs), self.state.get(planned.name)
@@ -128,10 +134,15 @@ class Deployment:
         return outputs
 
     def _apply_dynamic(self, provider, planned, inputs, old):
-        if old and not provider.diff("", old.state, inputs).changes:
+        if failures := provider.check(old.state if old else {}, inputs).failures:
+            raise ProviderError("\n".join(failure.reason for failure in failures))
+        diff = old and provider.diff("", old.state, inputs)
+        if old and not diff.changes:
             return old.state
-        outputs = (provider.update("", old.state, inputs) if old else provider.create(inputs)).outs
-        self.steps.append(("update" if old else "create", planned.name))
+        in_place = old and not diff.replaces
+        outputs = (provider.update("", old.state, inputs) if in_place else provider.create(inputs)).outs
+        self._replaced += [old] if old and not in_place else []
+        self.steps.append(("update" if in_place else "replace" if old else "create", planned.name))
         self.state[planned.name] = Resource(planned.type, planned.name, state=outputs)
         return outputs
 

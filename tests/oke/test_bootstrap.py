@@ -53,7 +53,11 @@ def status(machine):
 
 @pytest.mark.parametrize(
     "arguments",
-    [("1.33.1", False, None), ("1.34.2", True, ENDPOINT, OWN), ("1.34.2", False, None, "#!/bin/sh\ntrue\n")],
+    [
+        ("1.33.1", False, None),
+        ("1.34.2", True, ENDPOINT, OWN, ["ssh-ed25519 AAAA it's: #me"]),
+        ("1.34.2", False, None, "#!/bin/sh\ntrue\n"),
+    ],
 )
 def test_it_passes_the_schema_and_shellcheck_and_is_the_same_each_time(arguments):
     assert problems(user_data(*arguments)) == []
@@ -121,7 +125,25 @@ def test_apts_lock_and_a_late_policy_are_waited_out(node):
     machine.fake("apt-get", failing(3) + APT)
     machine.fake("/.fake/packaged-oke", failing(5))
     assert machine.run(SCRIPT_PATH).returncode == 0
-    assert (len(machine.calls("oke")), len(machine.calls("sleep"))) == (6, 8)
+    assert (len(machine.calls("oke")), len(machine.calls("sleep"))) == (6, 6)
+
+
+def test_an_images_own_dead_repository_does_not_stop_the_join(node):
+    machine = node()
+    machine.fake("apt-get", APT + "[[ $1 != update ]] || exit 100")
+    assert machine.run(SCRIPT_PATH).returncode == 0 and status(machine) == "joined"
+
+
+@pytest.mark.parametrize(
+    ("missing", "trusted"), [("nothing", ["doca.asc", "doca-new.gpg"]), ("Mellanox.pub", ["doca-new.gpg"]), ("", [])]
+)
+def test_doca_is_checked_against_whichever_of_nvidias_keys_is_published(node, missing, trusted):
+    machine = node(rdma=True)
+    machine.fake("curl", f"[[ ${{*: -1}} != *{missing} ]] || exit 22")
+    assert (machine.run(SCRIPT_PATH).returncode == 0) == bool(trusted) == ("doca-ofed" in installed(machine))
+    if trusted:
+        keys = machine.read("/etc/apt/sources.list.d/doca.list").partition("]")[0].split(",")
+        assert [key.rpartition("/")[2] for key in keys] == trusted
 
 
 def test_a_failed_join_says_so_and_the_next_run_resumes_there(node):

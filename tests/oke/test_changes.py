@@ -2,8 +2,20 @@
 
 import pytest
 
+from gpufleet.findings import Refusal, errors
+from gpufleet.oke.drain_provider import DrainProvider
+from gpufleet.oke.place_provider import PlaceProvider
+from tests.checks.commands import report, write_stack
 from tests.oke.deploying import A10, H100, edited, only, with_pools
+from tests.support.planning import of_type, plan
+from tests.support.planning import only as only_planned
 from tests.support.rehearsal import example
+
+SELF_MANAGED = {**A10, "managed": False}
+COMPUTE = {**H100, "network": "compute-cluster"}
+IMAGE = "ocid1.image.oc1.iad.ours"
+RESERVATION = "ocid1.capacityreservation.oc1.iad.ours"
+SUBNET = "ocid1.subnet.oc1.iad.other"
 
 
 def ids(oke, key):
@@ -60,25 +72,112 @@ def test_rolling_as_advised_ends_the_warning(cloud):
 
 
 @pytest.mark.parametrize(
-    ("pool", "key", "value", "holder"),
+    ("pool", "path", "value"),
     [
-        (H100, "type", "BM.GPU.A100-v2.8", "network"),
-        (H100, "zone", "AD-2", "network"),
-        (A10, "type", "VM.GPU.A10.2", "node-pool"),
-        (A10, "zone", "AD-2", "node-pool"),
-        ({**A10, "managed": False}, "zone", "AD-2", "instances"),
+        (H100, "pools.gpus.type", "BM.GPU.A100-v2.8"),
+        (H100, "pools.gpus.zone", "AD-2"),
+        (H100, "pools.gpus.subnet", SUBNET),
+        (COMPUTE, "pools.gpus.network", "standard"),
+        (COMPUTE, "pools.gpus.managed", False),
+        (A10, "pools.gpus.type", "VM.GPU.A10.2"),
+        (A10, "pools.gpus.zone", "AD-2"),
+        (A10, "pools.gpus.subnet", SUBNET),
+        (A10, "oke.cluster", "ocid1.cluster.oc1.iad.other"),
+        (SELF_MANAGED, "pools.gpus.zone", "AD-2"),
+        (SELF_MANAGED, "pools.gpus.subnet", SUBNET),
     ],
 )
-def test_a_move_is_refused_while_protected_and_then_replaces_the_pool(cloud, pool, key, value, holder):
-    oke = cloud(with_pools(gpus={**pool, "protect": True})).up()
-    before = ids(oke, "gpus")
-    refused = only(oke.findings(with_pools(gpus={**pool, key: value, "protect": True})), "pool-replaced")
-    assert (refused.severity, refused.path) == ("error", f"pools.gpus.{key}")
+def test_a_move_is_announced_offline_too_refused_while_protected_and_then_made(cloud, tmp_path, pool, path, value):
+    fleet = with_pools(gpus={**pool, "protect": True})
+    moved = edited(fleet, path, value)
+    offline = report(write_stack(tmp_path, moved), "--base", write_stack(tmp_path, fleet, "base"))
+    assert [change["action"] for change in offline["changes"]["pools"]] == ["replaced"]
 
-    oke.up(with_pools(gpus={**pool, key: value, "protect": False}))
-    assert ("replace", f"gpufleet-gpus-{holder}") in oke.steps
+    oke = cloud(fleet).up()
+    before = ids(oke, "gpus")
+    refused = only(oke.findings(moved), "pool-replaced")
+    assert (refused.severity, refused.path) == ("error", path)
+
+    oke.up(edited(moved, "pools.gpus.protect", False))
+    assert not {"gpufleet-gpus-network", "gpufleet-gpus-instances", "gpufleet-gpus-node-pool"} & {
+        name for step, name in oke.steps if step == "update"
+    }
     assert len(ids(oke, "gpus")) == len(before) and not set(before) & set(ids(oke, "gpus"))
     assert oke.findings() == [] and oke.up().steps == []
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "key"),
+    [
+        ("oke", {"compartment": "ocid1.compartment.oc1..other"}, "compartment"),
+        ("oke", {"region": "us-phoenix-1"}, "region"),
+        ("oke-new", {**example("oke")["oke"], "create": None}, "create"),
+    ],
+)
+def test_a_stack_cannot_move_or_drop_its_cluster(name, edit, key):
+    before = example(name)
+    old, new = (
+        only_planned(plan(fleet), "OkePlace") for fleet in (before, {**before, "oke": {**before["oke"], **edit}})
+    )
+    (refused,) = PlaceProvider().check(old.inputs, new.inputs).failures
+    assert refused.reason.startswith(f"oke.{key}: ") and "second stack" in refused.reason
+    assert not PlaceProvider().check(old.inputs, old.inputs).failures + PlaceProvider().check({}, new.inputs).failures
+
+
+def test_no_call_to_oci_precedes_that_check():
+    resources = plan(example("oke"))
+    providers = of_type(resources, "providers:oci")
+    assert len(providers) == 2 and all(only_planned(resources, "OkePlace").urn in p.dependencies for p in providers)
+
+
+def test_a_pool_that_leaves_the_file_is_announced(cloud):
+    oke = cloud().up()
+    lost = only(oke.findings(with_pools(train=H100, inference=A10)), "pool-deleted")
+    assert "serve (1 × VM.GPU.A10.1" in lost.message and "renamedFrom: serve" in lost.fix
+
+
+def test_undoing_an_unfinished_replacement_is_said_not_to_save_the_old_pool(cloud, monkeypatch):
+    oke = cloud(with_pools(gpus=A10)).up()
+    monkeypatch.setattr(oke, "_delete", lambda _: None)  # as after a failed gate
+    oke.up(with_pools(gpus={**A10, "subnet": SUBNET}))
+    for fleet in (None, with_pools(gpus=A10)):
+        assert "even if you undo the edit" in only(oke.findings(fleet), "pool-replaced").message
+
+
+def test_a_protected_pool_that_someone_ended_can_be_made_again():
+    drain = only_planned(plan(example("oke")), "OkePoolDrain")
+    assert drain.options.protect and drain.options.secret_outputs == ("locator",)
+    old = {**drain.inputs, "pool": "old"}
+    assert DrainProvider().diff("", old, {**old, "pool": "new"}).replaces == []
+    assert DrainProvider().diff("", old, {**old, "pool": "new", "protect": False}).replaces == ["pool"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "denied", "grows"),
+    [
+        ({"image": IMAGE}, "instance-images", False),
+        ({"reservation": RESERVATION}, "compute-capacity-reservations", False),
+        ({}, "instance-images", True),
+    ],
+)
+def test_an_image_or_a_reservation_that_has_gone_blocks_only_what_needs_it(cloud, setting, denied, grows):
+    pool = {**A10, **setting, "size": 2}
+    oke = cloud(with_pools(gpus=pool)).up()
+    oke.rehearsal.change_world({"oci": {"denied": [denied]}})
+    assert len(ids(oke.up(with_pools(gpus={**pool, "size": 1})), "gpus")) == 1
+    assert ["gone, or not yours" in f.message for f in errors(oke.findings(with_pools(gpus=pool)))] == [True] * (
+        not grows
+    )
+    with pytest.raises(Refusal):
+        oke.findings(with_pools(gpus={**pool, **{key: f"{setting[key]}2" for key in setting}, "os": "ubuntu-24.04"}))
+
+
+def test_a_key_taken_out_of_the_file_reaches_no_new_node(cloud):
+    key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIE leaver"
+    oke = cloud(with_pools(gpus={**A10, "sshKeys": [key]})).up().up(with_pools(gpus={**A10, "size": 2}))
+    pool = oke.oci.tenancy.all("nodepool")[0]
+    assert [key in host.boot_text for host in oke.oci.compute.members(pool["id"])] == [True, False]
+    assert "sshPublicKey" not in pool
 
 
 def test_a_shrink_warns_that_unreserved_bare_metal_may_not_come_back(cloud):
@@ -107,6 +206,8 @@ def test_the_autoscalers_choice_is_kept_through_other_edits(cloud):
 
     oke.up(with_pools(batch={**scaled, "tags": {"team": "ml"}}))
     assert oke.steps == [("update", "gpufleet-batch-node-pool")] and len(ids(oke, "batch")) == 3
+    # Sent along, the size would undo whatever the autoscaler has done since it was read.
+    assert oke.state["gpufleet-batch-node-pool"].inputs["nodeConfigDetails"]["size"] == 1
     oke.up(with_pools(batch={**scaled, "tags": {"team": "ml"}, "size": {"min": 0, "max": 2}}))
     assert len(ids(oke, "batch")) == 2
 

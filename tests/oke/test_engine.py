@@ -118,3 +118,26 @@ def test_a_new_vcn_native_cluster_keeps_its_pools_when_its_way_in_changes(rehear
     assert rehearsal.preview().changes == []
     rehearsal.destroy(unprotect=True)
     assert rehearsal.leftovers() == []
+
+
+@pytest.mark.extended
+def test_a_replaced_pool_is_drained_first_and_a_stack_cannot_move(rehearse):
+    rehearsal, pool = rehearse("oke"), {**A10, "managed": False}
+    by_hand(rehearsal, serve=pool, train=H100).up()
+    moved = by_hand(rehearsal, serve={**pool, "zone": "AD-2"}, train=H100).up()
+    ended = [name for op, _, name in moved.changes if op == "delete-replaced"]
+    assert ended.index("serve-drain") < ended.index("serve-instances") and "without a drain" not in moved.text
+
+    elsewhere = edited(with_pools(serve=pool), "oke.compartment", "ocid1.compartment.oc1..other")
+    rehearsal.program(HAND_WRITTEN.format(fleet=json.dumps(elsewhere)))
+    refused = rehearsal.up("--skip-preview", ok=False)
+    assert "[stack-moved]" in refused.text and "Traceback" not in refused.text
+    assert not [name for _, type, name in refused.changes if type.startswith("oci:")]
+
+    oke = Deployment(rehearsal)
+    with oke.oci.tenancy.lock:
+        oke.oci.groups.terminate(oke.oci.tenancy.all("clusternetwork")[0]["instancePools"][0])
+    by_hand(rehearsal, serve={**pool, "zone": "AD-2"}, train=H100).up("--refresh")
+    assert len(oke.machines("train")) == 2
+    rehearsal.destroy(unprotect=True)
+    assert rehearsal.leftovers() == []

@@ -35,6 +35,8 @@ def test_a_cluster_from_nothing_and_its_later_edits(deployment, monkeypatch):
     rules = oke.oci.tenancy.all("securityrule")
     from_outside = {(rule["source"], rule["protocol"]) for rule in rules if rule.get("sourceType") == "CIDR_BLOCK"}
     assert from_outside == {("203.0.113.7/32", "6"), ("0.0.0.0/0", "1")}
+    endpoint = oke.state["gpufleet-cluster-endpoint-nsg"].id
+    assert any(rule["networkSecurityGroupId"] == rule.get("source") == endpoint for rule in rules)
     assert oke.up().steps == []
 
     for key, value in {"cni": "flannel", "cidr": "10.1.0.0/16", "publicEndpoint": False}.items():

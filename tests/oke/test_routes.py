@@ -1,11 +1,14 @@
 """Each route, from the stack file to machines that can be nodes."""
 
+import json
+
 import pytest
 
 from gpufleet.oci.agent import GPU_MONITORING, RDMA_PLUGINS
 from gpufleet.oke.target import TARGET
 from gpufleet.spec.parse import parse
 from gpufleet_policies.resources import UNKNOWN
+from gpufleet_sandbox.plugins import sdk_types
 from tests.oke.deploying import A10, H100, edited, with_pools
 from tests.support.planning import of_type, only, plan
 from tests.support.rehearsal import example
@@ -48,8 +51,13 @@ def test_every_route_gives_machines_that_join_and_then_leaves_nothing(cloud, cni
     assert {pool.causes for pool in oke.inspect().values()} == {()}
     assert len(TARGET.tagged_pools(oke.rehearsal.spec)) == len(ROUTES)
 
+    # The provider compares its inputs with what OKE answers, letter by letter.
+    managed = oke.state["gpufleet-managed-node-pool"]
+    answered = oke.session.call("oke", "get_node_pool", managed.id)
+    assert answered["nodeEvictionNodePoolSettings"] == managed.inputs["nodeEvictionNodePoolSettings"]
+
     assert oke.up().steps == []
-    oke.destroy()
+    oke.destroy()  # nothing answers at this cluster's API, and that must not stop it
     assert oke.oci.leftovers() == []
     assert {(pool.exists, pool.causes) for pool in oke.inspect().values()} == {(False, ())}
 
@@ -71,15 +79,27 @@ def test_the_field_reports_nodes_are_known_at_the_first_preview():
     assert "{CLUSTER_JOIN}" in policy.inputs["statements"][0]
 
 
-def test_tag_defaults_are_never_drift_and_pools_get_two_hours():
+def taggable(token, value, path="", wrap=lambda inputs: inputs):
+    """The paths of those blocks of `value` that, by the provider's schema, can hold defined tags."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from taggable(token, item, f"{path[:-1]}[{index}].", lambda new: wrap([new]))
+    elif isinstance(value, dict):
+        if not any("definedTags" in at for at, _ in sdk_types.faults(token, wrap({"definedTags": {}}))):
+            yield f"{path}definedTags"
+        for key, item in value.items():
+            yield from taggable(token, item, f"{path}{key}.", lambda new, key=key: wrap({key: new}))
+
+
+def test_tag_defaults_are_drift_in_no_block_and_pools_get_two_hours():
     resources = [resource for name in ("oke", "oke-routes", "oke-new") for resource in plan(example(name))]
-    tagged = [resource for resource in resources if "freeformTags" in resource.inputs]
-    assert len(tagged) > 20
-    for resource in tagged:
-        assert "definedTags" in resource.options.ignore_changes, resource.name
-        assert resource.inputs["freeformTags"]["owner"] == "ml-platform"
-    for configuration in of_type(resources, "InstanceConfiguration"):
-        assert "instanceDetails.launchDetails.definedTags" in configuration.options.ignore_changes
+    blocks = set()
+    for resource in (resource for resource in resources if resource.type.startswith("oci:")):
+        paths = set(taggable(resource.type, json.loads(json.dumps(resource.inputs, default=str))))
+        assert paths <= set(resource.options.ignore_changes), resource.name
+        assert not paths or resource.inputs["freeformTags"]["owner"] == "ml-platform"
+        blocks |= paths
+    assert {"instancePools[0].definedTags", "instanceDetails.launchDetails.createVnicDetails.definedTags"} < blocks
     for kind in ("ClusterNetwork", "InstancePool", "NodePool"):
         assert {pool.options.timeouts["create"] for pool in of_type(resources, kind)} == {"2h"}
 

@@ -53,6 +53,10 @@ class Group:
     def is_network(self) -> bool:
         return self.instance_pool != self.id
 
+    @property
+    def is_live(self) -> bool:
+        return self.state not in GONE
+
 
 @dataclass(frozen=True)
 class DeployedPool:
@@ -65,6 +69,7 @@ class DeployedPool:
     shape: str
     zone: str
     subnet: str | None
+    image: str | None  # of its next instance
     instances: tuple[Instance, ...] = ()  # none that is on its way out
     metadata: Mapping[str, str] = field(default_factory=dict, repr=False)  # what its next instance will get
     instance_pool: str | None = None  # None for a managed pool
@@ -116,6 +121,13 @@ def members(ids: Iterable[str | None], instances: Mapping[str, Instance]) -> tup
     return tuple(sorted(found, key=lambda instance: (instance.created, instance.id)))
 
 
+def list_members(
+    session: OciSession, compartment: str, instance_pool: str, instances: Mapping[str, Instance]
+) -> tuple[Instance, ...]:
+    listed = session.list("pools", "list_instance_pool_instances", compartment, instance_pool)
+    return members((instance["id"] for instance in listed), instances)
+
+
 def launch_details(session: OciSession, group: Group) -> Object:
     """Empty when the group launches in a way that we never do, such as from several shapes."""
     found = optional(session.call, "pools", "get_instance_configuration", group.configuration)
@@ -127,7 +139,6 @@ def describe_group(
 ) -> DeployedPool:
     """`instances` is what `list_instances` gave. The group must not be terminated."""
     placement = session.call("pools", "get_instance_pool", group.instance_pool)["placementConfigurations"][0]
-    listed = session.list("pools", "list_instance_pool_instances", compartment, group.instance_pool)
     launch = launch_details(session, group)
     standalone = "compute-cluster" if placement.get("computeClusterId") else "standard"
     return DeployedPool(
@@ -140,7 +151,8 @@ def describe_group(
         shape=launch.get("shape", ""),
         zone=placement["availabilityDomain"],
         subnet=placement.get("primarySubnetId") or (placement.get("primaryVnicSubnets") or {}).get("subnetId"),
-        instances=members((instance["id"] for instance in listed), instances),
+        image=(launch.get("sourceDetails") or {}).get("imageId"),
+        instances=list_members(session, compartment, group.instance_pool, instances),
         metadata=launch.get("metadata") or {},
         instance_pool=group.instance_pool,
         tags=group.tags,

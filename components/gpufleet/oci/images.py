@@ -64,7 +64,9 @@ def check_image_fits(image: Image, shape: str, region: str, path: str) -> Iterat
     """`path` is the pool's."""
     where = f"{path}.image"
     if image.state != "AVAILABLE":
-        yield error("image", where, f"{image.name} is {image.state}.", "Wait until it is AVAILABLE, or name another.")
+        yield error(
+            "image", where, f"{image.name} is {image.state}.", "New nodes need an AVAILABLE one: wait, or name another."
+        )
     if isinstance(image.shapes, Unread):
         message = f"Could not tell whether {image.name} fits {shape}: {image.shapes.reason}"
         yield unchecked("image-shape", where, message, "Let your group `read instance-images` where the image is.")

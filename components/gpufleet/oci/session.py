@@ -15,6 +15,7 @@ from gpufleet.spec.oke import OciLogin
 
 Object = dict[str, Any]  # as the REST API sends it, with camelCase keys
 T = TypeVar("T")
+UNREADABLE = "gone, or not yours to read"  # as a lifecycle state
 
 _CLIENTS = {
     "compute": "oci.core:ComputeClient",

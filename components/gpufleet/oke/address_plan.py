@@ -46,6 +46,7 @@ def flows(new: NewCluster) -> list[Flow]:
         found += [Flow(member, SERVICES), Flow(member, ANYWHERE, ALL)]
     found += [
         Flow("endpoint", SERVICES),
+        Flow("endpoint", "endpoint", ports=(6443, 6443)),  # among the control plane's own machines
         Flow("workers", "endpoint", ICMP),
         Flow("endpoint", "workers", ICMP),
         Flow(ANYWHERE, "workers", ICMP),

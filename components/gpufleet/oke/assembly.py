@@ -10,6 +10,7 @@ from gpufleet.oke.autoscaler import OkeAutoscaler
 from gpufleet.oke.cluster import OkeCluster
 from gpufleet.oke.facts import OkeFacts
 from gpufleet.oke.iam import grant_access
+from gpufleet.oke.place_provider import Place
 from gpufleet.oke.pool import OkeGpuPool
 from gpufleet.oke.site import OkeSite, existing_site, oke_of
 from gpufleet.pools import plan_pools
@@ -21,13 +22,17 @@ from gpufleet.target import Built, Foundation
 def found(name: str, spec: FleetSpec, stack: Stack, facts: OkeFacts, opts: pulumi.ResourceOptions | None) -> Foundation:
     """Its `details` are the `OkeSite`."""
     oke = oke_of(spec)
-    provider = oci_provider(f"{name}-oci", spec.oci, oke.region, opts)
+    # Even an update that skips its preview changes nothing in OCI before this has passed.
+    in_place = pulumi.ResourceOptions.merge(
+        opts, pulumi.ResourceOptions(depends_on=[Place(f"{name}-place", oke, opts)])
+    )
+    provider = oci_provider(f"{name}-oci", spec.oci, oke.region, in_place)
     if oke.create:
         cluster = OkeCluster(f"{name}-cluster", spec, stack, facts, provider, opts)
         site, kubeconfig = cluster.site, cluster.kubeconfig
     else:
         site, kubeconfig = existing_site(spec, stack, facts, provider), None
-    policies = grant_access(name, spec, stack, facts, site.cluster_id, opts)
+    policies = grant_access(name, spec, stack, facts, site.cluster_id, in_place)
     return Foundation(kubeconfig, site.after, replace(site, after=(*site.after, *policies)))
 
 

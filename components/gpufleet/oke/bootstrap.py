@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -52,7 +53,7 @@ def node_script(version: str, rdma: bool) -> str:
     return "\n".join([_packaged("prepare.sh"), assignments, *map(_packaged, stages)])
 
 
-def cloud_config(version: str, rdma: bool, endpoint: Endpoint | None) -> str:
+def cloud_config(version: str, rdma: bool, endpoint: Endpoint | None, ssh_keys: Sequence[str]) -> str:
     short_names = _CRIO_SHORT_NAMES if version_numbers(version) >= (1, 34) else ""
     written: list[dict[str, Any]] = [
         {"path": SCRIPT_PATH, "permissions": "0755", "content": node_script(version, rdma)},
@@ -65,12 +66,16 @@ def cloud_config(version: str, rdma: bool, endpoint: Endpoint | None) -> str:
         written.append({"path": "/etc/kubernetes/ca.crt", "encoding": "b64", "content": endpoint.ca})
     # The unit waits for cloud-init to end, so the user's own part has run by then.
     commands = [["systemctl", "daemon-reload"], ["systemctl", "enable", "--now", "--no-block", UNIT]]
-    return "#cloud-config\n" + json.dumps({"write_files": written, "runcmd": commands}, indent=1) + "\n"
+    # Not the node pool's own field for a key, which the provider can set and never clear.
+    keys = {"ssh_authorized_keys": list(ssh_keys)} if ssh_keys else {}
+    return "#cloud-config\n" + json.dumps({"write_files": written, "runcmd": commands, **keys}, indent=1) + "\n"
 
 
-def user_data(version: str, rdma: bool, endpoint: Endpoint | None, own: str | None = None) -> str:
+def user_data(
+    version: str, rdma: bool, endpoint: Endpoint | None, own: str | None = None, ssh_keys: Sequence[str] = ()
+) -> str:
     """In base64, as the metadata holds it. `own` is the user's cloud-config or script."""
-    content = with_own_part(cloud_config(version, rdma, endpoint), own).encode()
+    content = with_own_part(cloud_config(version, rdma, endpoint, ssh_keys), own).encode()
     if len(content) > _PLAIN_BYTES:
         content = gzip.compress(content, mtime=0)
     return base64.b64encode(content).decode()

@@ -1,15 +1,18 @@
 """What an edit does to a pool that is already deployed."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from gpufleet.findings import Finding, error, warning
 from gpufleet.oci.deployed import DeployedPool
+from gpufleet.oci.images import DEFAULT_OS
 from gpufleet.oci.zones import short_zone
 from gpufleet.oke.facts import PoolFacts
 from gpufleet.oke.launch import records, stale_instances
 from gpufleet.pools import PoolPlan
 from gpufleet.spec.oke import OkeSpec, is_managed
+from gpufleet.stack import POOL_TAG
+from gpufleet.target import TaggedPool
 
 _NAMED_AT_MOST = 8
 
@@ -42,6 +45,28 @@ def moves(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec) -> list[str]:
         "oke.cluster": not records(deployed.metadata, "oke.cluster", oke.cluster),
     }
     return [key for key, changed in differs.items() if changed]
+
+
+def keeps_image(plan: PoolPlan, deployed: DeployedPool) -> bool:
+    pool = plan.spec
+    same = deployed.image == pool.image if pool.image else records(deployed.metadata, "os", pool.os or DEFAULT_OS)
+    return same and deployed.shape == plan.machine.name
+
+
+def check_leaving(pool: TaggedPool, keys: Collection[str | None]) -> Iterator[Finding]:
+    """`keys` are the spec's, former ones included."""
+    key = pool.tags[POOL_TAG]
+    held = f"{pool.size} × {pool.type}, {pool.id}"
+    if key in keys:
+        message = (
+            f"An unfinished replacement has left a second pool ({held}), and both bill. The older one ends when "
+            "`pulumi up` next succeeds, even if you undo the edit."
+        )
+        yield warning("pool-replaced", f"pools.{key}", message, "Move its work before you run `pulumi up`.")
+    elif pool.size:
+        message = f"The pool {key} ({held}) is no longer in the stack, so it will be drained and deleted."
+        fix = f"If it only has a new key, give that pool `renamedFrom: {key}`."
+        yield warning("pool-deleted", "pools", message, fix)
 
 
 def check_changes(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec, record: str) -> Iterator[Finding]:

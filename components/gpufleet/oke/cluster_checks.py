@@ -6,7 +6,6 @@ from gpufleet.findings import Finding, error, unchecked, warning
 from gpufleet.oci.session import Unread
 from gpufleet.oke.bootstrap import version_numbers
 from gpufleet.oke.facts import ClusterFacts, Groundwork, OkeFacts
-from gpufleet.oke.grants import join_advice
 from gpufleet.oke.launch import VCN_NATIVE
 from gpufleet.oke.site import AUTOSCALER_ADDON, is_vcn_native, oke_of
 from gpufleet.spec.fleet import FleetSpec
@@ -25,7 +24,6 @@ def check(spec: FleetSpec, stack: Stack, facts: OkeFacts) -> Iterator[Finding]:
         yield from _network(spec, oke, cluster, facts)
     if cluster:
         yield from _addons(spec, cluster, facts)
-        yield from _join_policy(oke, cluster, facts)
         yield from _oracle_linux(facts)
 
 
@@ -90,17 +88,6 @@ def _addons(spec: FleetSpec, cluster: ClusterFacts, facts: OkeFacts) -> Iterator
 def _disable(cluster: ClusterFacts, addon: str) -> str:
     which = f"--cluster-id {cluster.id} --addon-name {addon}"
     return f"`oci ce cluster disable-addon {which} --is-remove-existing-add-on true`"
-
-
-def _join_policy(oke: OkeSpec, cluster: ClusterFacts, facts: OkeFacts) -> Iterator[Finding]:
-    if isinstance(facts.join_granted, Unread):
-        message = f"Could not tell whether a policy lets self-managed nodes join: {facts.join_granted.reason}"
-        yield unchecked("join-policy", "oke.joinPolicy", message, "Let your group `inspect policies in tenancy`.")
-    elif facts.join_granted is False:
-        message = (
-            "No policy at or above the cluster's compartment grants CLUSTER_JOIN, so nodes would bill and not join."
-        )
-        yield error("join-policy", "oke.joinPolicy", message, join_advice(oke.compartment, cluster.compartment))
 
 
 def _oracle_linux(facts: OkeFacts) -> Iterator[Finding]:

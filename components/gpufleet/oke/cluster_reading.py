@@ -56,7 +56,7 @@ def read_kubeconfig(session: OciSession, cluster_id: str, public: bool) -> Kubec
     return Kubeconfig(yaml.safe_dump(config), cluster["server"], cluster["certificate-authority-data"])
 
 
-def list_node_pools(session: OciSession, compartment: str, cluster_id: str | None) -> list[Object]:
+def list_node_pools(session: OciSession, compartment: str, cluster_id: str | None = None) -> list[Object]:
     """Summaries of the cluster's, or of all in the compartment."""
     of_cluster = {"cluster_id": cluster_id} if cluster_id else {}
     listed = session.list("oke", "list_node_pools", compartment, **of_cluster)
@@ -82,6 +82,7 @@ def describe_node_pool(found: Object, instances: Mapping[str, Instance]) -> Depl
         shape=found["nodeShape"],
         zone=placement["availabilityDomain"],
         subnet=placement["subnetId"],
+        image=(found.get("nodeSourceDetails") or {}).get("imageId"),
         instances=members((node.get("id") for node in live_nodes(found)), instances),
         metadata=found.get("nodeMetadata") or {},
         tags=found.get("freeformTags") or {},

@@ -8,7 +8,7 @@ from gpufleet.findings import Finding, error, errors, unchecked
 from gpufleet.health.cloud import CloudPool
 from gpufleet.oci.agent import GPU_MONITORING, RDMA_PLUGINS
 from gpufleet.oci.causes import billed, group_errors, launch_causes, supply_causes, terminated_network
-from gpufleet.oci.deployed import GONE, DeployedPool, Instance, is_marked
+from gpufleet.oci.deployed import DeployedPool, Instance, is_marked
 from gpufleet.oci.session import OciSession, Unread, optional
 from gpufleet.oci.supply import best_supply, read_supply
 from gpufleet.oci.zones import list_zones, match_zone
@@ -16,8 +16,8 @@ from gpufleet.oke import launch
 from gpufleet.oke.changes import how_to_roll, stale_nodes
 from gpufleet.oke.cluster_reading import find_cluster, read_subnet
 from gpufleet.oke.facts import ClusterFacts
-from gpufleet.oke.grants import join_advice, join_granted
 from gpufleet.oke.inventory import Inventory
+from gpufleet.oke.join_policy import check_join_verdict, read_join_verdict
 from gpufleet.oke.site import oke_of
 from gpufleet.pools import PoolPlan, plan_pools
 from gpufleet.spec.fleet import FleetSpec
@@ -37,7 +37,7 @@ def inspect(spec: FleetSpec, stack: Stack) -> list[CloudPool]:
 class _Inspector:
     def __init__(self, session: OciSession, spec: FleetSpec, stack: Stack, cluster: ClusterFacts) -> None:
         self._session, self._oke, self._mark, self._cluster = session, oke_of(spec), stack.mark, cluster
-        self._inventory = Inventory(session, self._oke.compartment, cluster.id)
+        self._inventory = Inventory(session, self._oke, cluster.id)
 
     def pool(self, plan: PoolPlan) -> CloudPool:
         path, deployed = f"pools.{plan.key}", self._inventory.find(self._mark, plan.key, plan.spec)
@@ -75,7 +75,7 @@ class _Inspector:
     def _absent(self, plan: PoolPlan, path: str) -> CloudPool:
         keys = (plan.key, plan.spec.renamed_from)
         left = [one for one in self._inventory.instances.values() if is_marked(one.tags, self._mark, keys)]
-        ended = (g for g in self._inventory.groups if g.is_network and g.state in GONE)
+        ended = (g for g in self._inventory.groups if g.is_network and not g.is_live)
         network = next((group for group in ended if is_marked(group.tags, self._mark, keys)), None)
         said = group_errors(self._session, self._oke.compartment, network) if network else []
         causes: list[Finding] = []
@@ -103,18 +103,11 @@ class _Inspector:
 
     @cached_property
     def _may_join(self) -> bool | Unread:
-        return optional(join_granted, self._session, self._cluster.id, self._cluster.compartment)
+        return read_join_verdict(self._session, self._cluster, self._oke.compartment)
 
     def _join_policy(self, deployed: DeployedPool) -> Iterator[Finding]:
-        if deployed.managed or not deployed.instances:
-            return
-        if isinstance(self._may_join, Unread):
-            message = f"Could not tell whether a policy lets self-managed nodes join: {self._may_join.reason}"
-            yield unchecked("join-policy", "oke.joinPolicy", message, "Let your group `inspect policies in tenancy`.")
-        elif not self._may_join:
-            message = "No policy at or above the cluster's compartment grants CLUSTER_JOIN. Nodes try until one does."
-            fix = join_advice(self._oke.compartment, self._cluster.compartment)
-            yield error("join-policy", "oke.joinPolicy", message, fix)
+        if deployed.instances and not deployed.managed:
+            yield from check_join_verdict(self._may_join, self._cluster, self._oke.compartment)
 
     def _unwired(self, deployed: DeployedPool) -> list[Instance]:
         if deployed.managed or self._cluster.cni != launch.VCN_NATIVE:

@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import cache
 
 from gpufleet.findings import Finding, Refusal, error, unchecked
+from gpufleet.oci.deployed import DeployedPool
 from gpufleet.oci.images import DEFAULT_OS, Image, find_image, os_of
-from gpufleet.oci.session import Object, OciSession, Unread, optional, required
-from gpufleet.oci.supply import best_supply, read_reservation, read_supply
+from gpufleet.oci.session import UNREADABLE, Object, OciSession, Unread, optional, required
+from gpufleet.oci.supply import Reservation, best_supply, read_reservation, read_supply
 from gpufleet.oci.zones import home_region, list_zones, match_zone, short_zone
-from gpufleet.oke.changes import growth
+from gpufleet.oke.changes import growth, keeps_image
 from gpufleet.oke.cluster_reading import (
     find_cluster,
     free_addresses,
@@ -18,10 +19,10 @@ from gpufleet.oke.cluster_reading import (
     read_subnet,
 )
 from gpufleet.oke.facts import ClusterFacts, Groundwork, Kubeconfig, OkeFacts, PoolFacts, SubnetFacts
-from gpufleet.oke.grants import join_granted
 from gpufleet.oke.groundwork import read_groundwork
 from gpufleet.oke.inventory import Inventory
-from gpufleet.oke.launch import FLANNEL, VCN_NATIVE
+from gpufleet.oke.join_policy import read_join_verdict
+from gpufleet.oke.launch import FLANNEL, VCN_NATIVE, records
 from gpufleet.oke.site import (
     ASSUMED_ENDPOINT,
     AUTOSCALER_ADDON,
@@ -42,7 +43,7 @@ def discover(spec: FleetSpec, stack: Stack) -> OkeFacts:
     session = OciSession(spec.oci, oke.region)
     zones = list_zones(session, "oke.region")
     cluster = find_cluster(session, oke, stack)
-    inventory = Inventory(session, oke.compartment, cluster.id if cluster else None)
+    inventory = Inventory(session, oke, cluster.id if cluster else None)
     plans = plan_pools(spec)
     subnets = _subnets(session, spec, oke)
     pools = _PoolReader(session, oke, stack, inventory, zones, subnets).read_all(plans)
@@ -50,6 +51,8 @@ def discover(spec: FleetSpec, stack: Stack) -> OkeFacts:
         free = optional(free_addresses, session, oke.pod_subnet, subnets[oke.pod_subnet])
         subnets[oke.pod_subnet] = replace(subnets[oke.pod_subnet], free=free)
     facts = OkeFacts(cluster_identity(oke, stack), session.tenancy, oke.region, cluster, pools, subnets=subnets)
+    staying = {pool.deployed.id for pool in pools.values() if pool.deployed}
+    facts = replace(facts, leaving=tuple(inventory.tagged(stack.mark, but=staying)))
     if oke.create:
         facts = replace(facts, groundwork=read_groundwork(session, oke, oke.create, stack, cluster, inventory, zones))
     if cluster:
@@ -68,13 +71,14 @@ def _with_cluster(
     addons = listed if isinstance(listed, Unread) else frozenset(addon["name"] for addon in listed)
     autoscales = any(pool.size.autoscaled for pool in spec.pools.values())
     has_autoscaler = autoscales and not isinstance(addons, Unread) and AUTOSCALER_ADDON in addons
+    # A policy that the stack made under `joinPolicy: create` is about to be deleted.
     must_have_policy = oke.join_policy == "existing" and not all(map(is_managed, spec.pools.values()))
     return replace(
         facts,
         kubeconfig=_kubeconfig(session, spec, cluster),
         addons=addons,
         foreign_autoscaler=has_autoscaler and not _autoscaler_is_ours(session, cluster, stack, inventory),
-        join_granted=optional(join_granted, session, cluster.id, cluster.compartment) if must_have_policy else None,
+        join_granted=read_join_verdict(session, cluster, oke.compartment, stack.mark) if must_have_policy else None,
         oracle_linux_pools=_oracle_linux_pools(session, oke, cluster, inventory),
     )
 
@@ -164,7 +168,7 @@ class _PoolReader:
     def _read(self, plan: PoolPlan) -> PoolFacts:
         pool, path = plan.spec, f"pools.{plan.key}"
         deployed = self._inventory.find(self._stack.mark, plan.key, pool)
-        reservation = read_reservation(self._session, pool.reservation, path) if pool.reservation else None
+        reservation = self._reservation(pool.reservation, deployed, path) if pool.reservation else None
         subnet = self._subnets.get(pool.subnet or self._oke.worker_subnet or "")
         if pool.zone:
             zone = match_zone(pool.zone, self._zones, f"{path}.zone")
@@ -176,7 +180,7 @@ class _PoolReader:
         else:
             supplies = [self._supply(plan.machine, candidate) for candidate in self._zones]
             zone = best_supply(supplies, plan.machine, max(pool.size.min, 1)).zone
-        facts = PoolFacts(zone, self._image(plan), deployed, reservation=reservation)
+        facts = PoolFacts(zone, self._image(plan, deployed), deployed, reservation=reservation)
         settled = deployed and growth(plan, facts, self._oke).at_most <= 0
         return facts if reservation or settled else replace(facts, supply=self._supply(plan.machine, zone))
 
@@ -184,10 +188,28 @@ class _PoolReader:
         """Services differ in how they capitalise a zone, and another spelling would replace a cluster network."""
         return match_zone(short_zone(zone), self._zones, f"{path}.zone")
 
-    def _image(self, plan: PoolPlan) -> Image:
-        choice = (plan.spec.os or DEFAULT_OS, plan.machine.name, plan.spec.image)
-        if choice not in self._images:
-            self._images[choice] = find_image(self._session, self._oke.compartment, *choice, f"pools.{plan.key}")
+    def _reservation(self, reservation: str, deployed: DeployedPool | None, path: str) -> Reservation:
+        """One that has gone must not keep its pool from shrinking. The preflight refuses to launch from it."""
+        try:
+            return read_reservation(self._session, reservation, path)
+        except Refusal:
+            if deployed and records(deployed.metadata, "reservation", reservation):
+                return Reservation(deployed.zone, UNREADABLE, {})
+            raise
+
+    def _image(self, plan: PoolPlan, deployed: DeployedPool | None) -> Image:
+        """Likewise. A platform build stays usable after its release has left the list."""
+        pool = plan.spec
+        choice = (pool.os or DEFAULT_OS, plan.machine.name, pool.image)
+        try:
+            if choice not in self._images:
+                self._images[choice] = find_image(self._session, self._oke.compartment, *choice, f"pools.{plan.key}")
+        except Refusal:
+            if not (deployed and deployed.image and keeps_image(plan, deployed)):
+                raise
+            if pool.image:
+                return Image(pool.image, pool.image, pool.os, UNREADABLE)
+            return Image(deployed.image, choice[0], choice[0])
         return self._images[choice]
 
 

@@ -7,6 +7,7 @@ from gpufleet.oci.deployed import DeployedPool
 from gpufleet.oci.images import Image
 from gpufleet.oci.session import Unread
 from gpufleet.oci.supply import Reservation, Supply
+from gpufleet.target import TaggedPool
 
 
 @dataclass(frozen=True)
@@ -75,5 +76,6 @@ class OkeFacts:
     foreign_autoscaler: bool = False  # the add-on is there, and scales none of this stack's pools
     join_granted: bool | Unread | None = None  # read only for `joinPolicy: existing`
     oracle_linux_pools: Mapping[str, str] = field(default_factory=dict)  # the cluster's other GPU pools: names by OCID
+    leaving: tuple[TaggedPool, ...] = ()  # the stack's pools that are none of `pools`
     groundwork: Groundwork | None = None
     assumed: bool = False

@@ -1,19 +1,12 @@
-"""The IAM statements that nodes and the autoscaler need, and whether a tenancy has the one for joining."""
+"""The IAM statements that nodes and the autoscaler need."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpufleet.oci.session import OciSession
 from gpufleet.spec.oke import is_managed
 from gpufleet.spec.pool import PoolSpec
 
 _NETWORK_ACCESS = ("use subnets", "read virtual-network-family", "use vnics", "inspect compartments")
-_JOINS = re.compile(
-    r"allow\s+(dynamic-group|any-user|any-group)\b.*?\bto\s+"
-    r"(\{[^}]*\bCLUSTER_JOIN\b|manage\s+(clusters|cluster-family|all-resources)\b)",
-    re.IGNORECASE | re.DOTALL,
-)
 
 
 @dataclass(frozen=True)
@@ -64,36 +57,13 @@ def plan_grants(pools: Iterable[PoolSpec], where: Compartments, group: str, vcn_
 
 
 def _grant(subject: str, rights: Iterable[str], compartment: str, condition: str) -> Grant:
-    scope = "tenancy" if compartment.startswith("ocid1.tenancy.") else f"compartment id {compartment}"
+    scope = scope_of(compartment)
     return Grant(compartment, tuple(f"Allow {subject} to {right} in {scope} where {condition}" for right in rights))
 
 
-def join_advice(pools_compartment: str, cluster_compartment: str) -> str:
-    (statement,) = _grant("dynamic-group <group>", ["{CLUSTER_JOIN}"], cluster_compartment, "").statements
-    return (
-        f"Set `oke.joinPolicy: create` and run `pulumi up --refresh`. Or have an administrator make a dynamic group "
-        f"with the rule `{matching_rule(pools_compartment)}`, and the policy `{statement.removesuffix(' where ')}`."
-    )
+def scope_of(compartment: str) -> str:
+    return "tenancy" if compartment.startswith("ocid1.tenancy.") else f"compartment id {compartment}"
 
 
 def matching_rule(compartment: str) -> str:
     return f"ALL {{instance.compartment.id = '{compartment}'}}"
-
-
-def join_granted(session: OciSession, cluster_id: str, compartment: str) -> bool:
-    """Whether a policy at or above the cluster's compartment could let an instance join. Raises `OciError`.
-
-    Groups of other identity domains cannot be read from here, so membership is not judged.
-    """
-    while True:
-        for policy in session.list("identity", "list_policies", compartment):
-            if any(_lets_join(statement, cluster_id) for statement in policy["statements"]):
-                return True
-        if compartment == session.tenancy:
-            return False
-        compartment = session.call("identity", "get_compartment", compartment).get("compartmentId") or session.tenancy
-
-
-def _lets_join(statement: str, cluster_id: str) -> bool:
-    clusters = re.findall(r"target\.cluster\.id\s*=\s*'([^']+)'", statement)
-    return bool(_JOINS.search(statement)) and (not clusters or cluster_id in clusters)

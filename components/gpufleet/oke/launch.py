@@ -13,6 +13,7 @@ from gpufleet.operators.parts import STACK_LABEL
 from gpufleet.pools import DRIVER_LABEL, PoolPlan
 from gpufleet.spec.oke import OkeSpec
 from gpufleet.spec.pool import PoolSpec
+from gpufleet.stack import EPHEMERAL_TAG
 
 VCN_NATIVE = "OCI_VCN_IP_NATIVE"
 FLANNEL = "FLANNEL_OVERLAY"
@@ -20,7 +21,6 @@ NATIVE_KEYS = ("oke-native-pod-networking", "oke-max-pods", "pod-subnets")  # wi
 METADATA_BYTES = 32_000
 PODS_PER_VNIC = 31
 DEFAULT_DISK_GB = 256
-DRAIN_MINUTES = 60  # the longest that OKE allows for its own nodes
 DEFAULT_MAX_PODS = 64  # a VCN-native node reserves an address for each, and GPU nodes run few pods
 # The metadata key under which each instance records the settings that it was launched with.
 RECORD_KEY = "gpufleet-launch"
@@ -32,6 +32,19 @@ class PodNetwork:
 
     subnet: str
     nsgs: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Eviction:
+    """How long a node's pods get to leave, and whether it then ends with them on it."""
+
+    minutes: int
+    force: bool
+
+
+def eviction(tags: Mapping[str, str]) -> Eviction:
+    """A stranger's disruption budget must not outlast an ephemeral stack. OKE allows its own nodes an hour at most."""
+    return Eviction(1, force=True) if EPHEMERAL_TAG in tags else Eviction(60, force=False)
 
 
 def node_version(pool: PoolSpec, cluster_version: str) -> str:
@@ -60,7 +73,7 @@ def common_metadata(plan: PoolPlan, version: str, cni: str, record: str, endpoin
     if pool.max_pods and cni != VCN_NATIVE:
         flags.append(f"--max-pods={pool.max_pods}")
     metadata = {
-        "user_data": user_data(version, pool.network != "standard", endpoint, pool.cloud_init),
+        "user_data": user_data(version, pool.network != "standard", endpoint, pool.cloud_init, pool.ssh_keys),
         RECORD_KEY: record,
     }
     return metadata | ({"kubelet-extra-args": " ".join(flags)} if flags else {})
@@ -78,8 +91,6 @@ def self_managed_metadata(
         "oke-k8version": f"v{version}",
         "oke-initial-node-labels": ",".join(f"{key}={value}" for key, value in sorted(labels.items())),
     }
-    if plan.spec.ssh_keys:
-        metadata["ssh_authorized_keys"] = "\n".join(plan.spec.ssh_keys)
     if pods:
         metadata["oke-native-pod-networking"] = "true"
         metadata["oke-max-pods"] = str(plan.spec.max_pods or DEFAULT_MAX_PODS)

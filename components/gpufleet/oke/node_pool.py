@@ -1,6 +1,6 @@
 """A node pool that OKE manages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,9 +8,8 @@ import pulumi
 import pulumi_oci as oci
 
 from gpufleet.oci.instance_group import PATIENT, Launch, options
-from gpufleet.oke.launch import DRAIN_MINUTES
+from gpufleet.oke.launch import eviction
 from gpufleet.oke.site import OkeSite
-from gpufleet.stack import EPHEMERAL_TAG
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,6 @@ class Managed:
     size: int
     max_pods: int
     labels: Mapping[str, str] = field(default_factory=dict)
-    ssh_keys: Sequence[str] = ()
     preemptible: bool = False
     compute_cluster: pulumi.Input[str] | None = None
     ocpus: int | None = None  # of a flexible shape
@@ -30,7 +28,7 @@ class Managed:
 def node_pool(
     name: str, site: OkeSite, launch: Launch, managed: Managed, opts: pulumi.ResourceOptions
 ) -> pulumi.CustomResource:
-    ephemeral = EPHEMERAL_TAG in launch.tags
+    grace = eviction(launch.tags)
     pods: dict[str, Any] = {"cni_type": site.cni}
     if site.pod_subnet is not None:
         pods |= {
@@ -54,7 +52,6 @@ def node_pool(
         },
         node_metadata={**launch.metadata, "areLegacyImdsEndpointsDisabled": "true"},
         initial_node_labels=[{"key": key, "value": value} for key, value in sorted(managed.labels.items())],
-        ssh_public_key="\n".join(managed.ssh_keys) or None,
         node_config_details={
             "size": managed.size,
             "placement_configs": [
@@ -70,10 +67,10 @@ def node_pool(
             "node_pool_pod_network_option_details": pods,
             "freeform_tags": launch.tags_of_instances,
         },
-        # A stranger's disruption budget must not outlast an ephemeral stack's destroy.
         node_eviction_node_pool_settings={
-            "eviction_grace_duration": f"PT{1 if ephemeral else DRAIN_MINUTES}M",
-            "is_force_delete_after_grace_duration": ephemeral,
+            # OKE answers PT60M with PT1H, which the provider would take for a change at every preview.
+            "eviction_grace_duration": "PT1H" if grace.minutes == 60 else f"PT{grace.minutes}M",
+            "is_force_delete_after_grace_duration": grace.force,
         },
         freeform_tags=dict(launch.tags),
         # The provider deletes a named resource before it replaces it, which would give the hosts away first.

@@ -13,6 +13,7 @@ from gpufleet.oci.instance_group import Launch, compute_cluster, instance_group
 from gpufleet.oke import launch as launching
 from gpufleet.oke.bootstrap import Endpoint
 from gpufleet.oke.changes import moves
+from gpufleet.oke.drain_provider import DrainProvider, PoolDrain
 from gpufleet.oke.node_pool import Managed, node_pool
 from gpufleet.oke.shrink_provider import PoolShrink, ShrinkProvider
 from gpufleet.oke.site import OkeSite
@@ -109,13 +110,12 @@ class OkeGpuPool(pulumi.ComponentResource):
     def _managed(self, name: str, launch: Launch) -> pulumi.CustomResource:
         plan, pool, site = self.plan, self.plan.spec, self._site
         on_fabric = pool.network == "compute-cluster"
-        size, leave_size = self._managed_size(launch)
+        size, leave_size = self._managed_size()
         managed = Managed(
             version=self._node_version,
             size=size,
             max_pods=pool.max_pods or launching.DEFAULT_MAX_PODS,
             labels=launching.node_labels(plan),
-            ssh_keys=pool.ssh_keys,
             preemptible=pool.spot is not None,
             compute_cluster=compute_cluster(name, launch, plan.protect, self._child) if on_fabric else None,
         )
@@ -128,42 +128,44 @@ class OkeGpuPool(pulumi.ComponentResource):
         )
         return node_pool(name, site, replace(launch, metadata=metadata), managed, self._child.merge(own))
 
-    def _managed_size(self, launch: Launch) -> tuple[int, bool]:
-        """The size, and whether Pulumi is to ignore it.
-
-        The autoscaler's choice is not drift. But the provider sends the size along with any other edit, and the
-        size in its state is old, so such an edit must carry the live one.
-        """
+    def _managed_size(self) -> tuple[int, bool]:
+        """The size, and whether Pulumi is to ignore it: within the range, the autoscaler's choice is not drift."""
         size, deployed = self.plan.spec.size, self._facts.deployed
         if not size.autoscaled or deployed is None or self._moves:
             return size.min, False
         live = min(max(deployed.size, size.min), size.max)
-        unedited = deployed.metadata.get(launching.RECORD_KEY) == self._record and deployed.tags == launch.tags
-        return live, unedited and live == deployed.size
+        return live, live == deployed.size
 
     def _self_managed(self, name: str, launch: Launch) -> pulumi.CustomResource:
         plan, site, deployed = self.plan, self._site, self._facts.deployed
         size = plan.spec.size.min
         too_large = deployed if deployed and len(deployed.instances) > size and not self._moves else None
+        grace = launching.eviction(launch.tags)
+        to_drain = {
+            "poolKey": plan.key,
+            "drainSeconds": 60 * grace.minutes,
+            "region": site.oke.region,
+            "compartment": site.oke.compartment,
+            "oci": site.login.model_dump(by_alias=True, exclude_none=True),
+            "locator": site.locator,
+        }
         self.shrink = PoolShrink(
             ShrinkProvider(),
             f"{name}-shrink",
-            {
-                "poolKey": plan.key,
-                "size": size,
-                "instancePool": too_large and too_large.instance_pool,
-                "record": self._record,
-                "drainSeconds": 60 * launching.DRAIN_MINUTES,
-                "region": site.oke.region,
-                "compartment": site.oke.compartment,
-                "oci": site.login.model_dump(by_alias=True, exclude_none=True),
-                "locator": site.locator,
-            },
+            {**to_drain, "size": size, "instancePool": too_large and too_large.instance_pool, "record": self._record},
             pulumi.ResourceOptions(parent=self, depends_on=[self.shrink] if self.shrink else None),
         )
         launch = replace(launch, metadata=self._metadata())
         after = [*site.after, self.shrink]
-        return instance_group(name, launch, size, plan.protect, self._child, after, anew=self._moves).resource
+        group = instance_group(name, launch, size, plan.protect, self._child, after, anew=self._moves).resource
+        PoolDrain(
+            DrainProvider(),
+            f"{name}-drain",
+            {**to_drain, "pool": group.id, "force": grace.force, "protect": plan.protect},
+            # Protected with the pool, or a destroy that Pulumi then refuses would have evicted its jobs.
+            pulumi.ResourceOptions(parent=self, protect=plan.protect or None, additional_secret_outputs=["locator"]),
+        )
+        return group
 
     def _metadata(self) -> Mapping[str, pulumi.Input[str]]:
         site = self._site

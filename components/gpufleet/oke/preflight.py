@@ -2,19 +2,21 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from gpufleet.findings import Finding, error, unchecked, warning
 from gpufleet.oci.images import check_image_fits
-from gpufleet.oci.session import Unread
+from gpufleet.oci.session import UNREADABLE, Unread
 from gpufleet.oci.supply import Demand, check_capacity, check_limits, check_offers, check_reservation
 from gpufleet.oci.zones import short_zone
 from gpufleet.oke import cluster_checks, launch
 from gpufleet.oke.address_plan import subnet_cidrs
 from gpufleet.oke.bootstrap import Endpoint, version_numbers
-from gpufleet.oke.changes import check_changes, growth
+from gpufleet.oke.changes import check_changes, check_leaving, growth, keeps_image
 from gpufleet.oke.cluster_reading import RESERVED_ADDRESSES
 from gpufleet.oke.facts import OkeFacts, PoolFacts
+from gpufleet.oke.join_policy import check_join_verdict
 from gpufleet.oke.site import ASSUMED_ENDPOINT, cluster_version, is_vcn_native, oke_of
 from gpufleet.pools import PoolPlan, plan_pools
 from gpufleet.spec.fleet import FleetSpec
@@ -32,12 +34,23 @@ def preflight(spec: FleetSpec, stack: Stack, facts: OkeFacts) -> list[Finding]:
         findings += _pod_room(oke, plans, facts, facts.subnets[oke.pod_subnet].free)
     for plan in plans:
         pool = facts.pools[plan.key]
-        findings += _image(spec, plan, pool)
+        settled = pool.deployed is not None and keeps_image(plan, pool.deployed) and not growth(plan, pool, oke).now
+        findings += _softened(_image(spec, plan, pool), settled)
         findings += _subnet_zone(oke, plan, facts)
         findings += check_changes(plan, pool, oke, _record(oke, plan, facts))
         if not oke.create:
             findings += _skew(plan, cluster_version(oke, facts))
+    if facts.cluster:
+        joining = any(growth(plan, facts.pools[plan.key], oke).now for plan in plans if not is_managed(plan.spec))
+        findings += _softened(check_join_verdict(facts.join_granted, facts.cluster, oke.compartment), not joining)
+    for leaving in facts.leaving:
+        findings += check_leaving(leaving, [key for plan in plans for key in (plan.key, plan.spec.renamed_from)])
     return findings
+
+
+def _softened(findings: Iterable[Finding], launches_nothing: bool) -> list[Finding]:
+    """What only a new node would suffer from must not block a shrink."""
+    return [replace(f, severity="warning") if launches_nothing and f.severity == "error" else f for f in findings]
 
 
 def offline_checks(spec: FleetSpec, facts: OkeFacts) -> Iterator[Finding]:
@@ -83,6 +96,8 @@ def _image(spec: FleetSpec, plan: PoolPlan, facts: PoolFacts) -> Iterator[Findin
     if not pool.image:
         return
     yield from check_image_fits(image, plan.machine.name, oke_of(spec).region, path)
+    if image.state == UNREADABLE:
+        return
     if image.os is None:
         message = f"{image.name} does not say what system it holds. Only Ubuntu 22.04 and 24.04 will join."
         fix = f"Run `oci compute image update --image-id {image.id}` with its `--operating-system` and version."
@@ -120,7 +135,7 @@ def _metadata_size(oke: OkeSpec, plan: PoolPlan, facts: OkeFacts) -> Iterator[Fi
     version, record = launch.node_version(plan.spec, cluster_version(oke, facts)), _record(oke, plan, facts)
     if is_managed(plan.spec):
         metadata = launch.common_metadata(plan, version, launch.FLANNEL, record, None)
-        size = launch.metadata_bytes(metadata) + len("".join(plan.spec.ssh_keys)) + _OKE_ADDS_BYTES
+        size = launch.metadata_bytes(metadata) + _OKE_ADDS_BYTES
     else:
         endpoint = Endpoint(ASSUMED_ENDPOINT.host, facts.kubeconfig.ca) if facts.kubeconfig else ASSUMED_ENDPOINT
         # A new cluster's OCIDs are not known yet, and each is about 100 characters long.

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from gpufleet.findings import error
 from gpufleet.health.waiting import Done, GateFailed, Pending, TimedOut, say, wait_for
 from gpufleet.kube.api import NODE, KubeApi, Object
-from gpufleet.kube.drain import drain_once, is_cordoned, is_ready, uncordon, work_on
-from gpufleet.kube.errors import KubeError, is_blip
-from gpufleet.oci.deployed import Instance, list_instances, members
+from gpufleet.kube.errors import KubeError
+from gpufleet.oci.deployed import Instance, list_instances, list_members
 from gpufleet.oci.session import OciError, OciSession
+from gpufleet.oke.drain import drain, is_cordoned, is_ready, work_on
 from gpufleet.oke.launch import stale_instances
 
 _DETACH_SECONDS = 3600
@@ -28,16 +28,21 @@ class Shrink:
 def shrink(order: Shrink, log_in: Callable[[], OciSession], api: KubeApi) -> None:
     """Safe to repeat. `log_in` is called afresh after each wait, since a security token lasts only an hour."""
     session = log_in()
-    listed = session.list("pools", "list_instance_pool_instances", order.compartment, order.instance_pool)
-    running = members((instance["id"] for instance in listed), list_instances(session, order.compartment))
+    running = list_members(session, order.compartment, order.instance_pool, list_instances(session, order.compartment))
     if len(running) <= order.size:
         return
-    nodes = {node["spec"].get("providerID", "").rpartition("/")[2]: node for node in api.list(NODE)}
+    nodes = nodes_of(api, running)
     going = _least_missed(api, running, nodes, order.record)[: len(running) - order.size]
     _drain(api, order, [nodes[instance.id] for instance in going if instance.id in nodes])
     for instance in going:
         say(f"{order.key}: terminating {instance.name} ({instance.id})")
         _detach(log_in, order, instance)
+
+
+def nodes_of(api: KubeApi, instances: Sequence[Instance]) -> dict[str, Object]:
+    """By instance id, for those that have joined."""
+    nodes = {node["spec"].get("providerID", "").rpartition("/")[2]: node for node in api.list(NODE)}
+    return {instance.id: nodes[instance.id] for instance in instances if instance.id in nodes}
 
 
 def _least_missed(
@@ -62,16 +67,10 @@ def _uses_gpus(pod: Object) -> bool:
 
 
 def _drain(api: KubeApi, order: Shrink, nodes: Sequence[Object]) -> None:
-    names = [node["metadata"]["name"] for node in nodes]
-
-    def poll() -> Done[None] | Pending:
-        left = [line for name in names for line in drain_once(api, name)]
-        return Pending("\n".join(left)) if left else Done(None)
-
     try:
-        wait_for(poll, order.drain_seconds, is_blip=is_blip)
+        drain(api, nodes, order.drain_seconds)
     except (TimedOut, KubeError) as failure:
-        uncordon(api, [node["metadata"]["name"] for node in nodes if not is_cordoned(node)])
+        names = [node["metadata"]["name"] for node in nodes]
         fix = "Let that work end or move, or `kubectl cordon` the nodes that should go instead. Then run `pulumi up`."
         cause = error("drain", f"pools.{order.key}.size", f"Could not drain {', '.join(names)}. {failure}", fix)
         raise GateFailed(f"The pool {order.key} keeps all of its nodes, and they still bill.", [cause]) from None

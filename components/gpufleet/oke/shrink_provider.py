@@ -33,7 +33,11 @@ class ShrinkProvider(dynamic.ResourceProvider):
         try:
             shrink(order, lambda: OciSession(login, _news["region"]), KubeApi(Locator.from_inputs(_news["locator"])))
         except (KubeError, OciError, Refusal, TimedOut) as failure:
-            fix = "Remove the cause and run `pulumi up`, or restore `size` and `kubectl uncordon` the drained nodes."
+            # Pulumi's state still has the old size, so without a refresh it would not launch what has gone.
+            fix = (
+                "Remove the cause and run `pulumi up`. To go back, restore `size`, `kubectl uncordon` the drained "
+                "nodes and run `pulumi up --refresh`."
+            )
             cause = error("drain", f"pools.{key}.size", str(failure), fix)
             raise GateFailed(f"The pool {key} has not shrunk to {order.size}.", [cause]) from None
         return dynamic.UpdateResult({})

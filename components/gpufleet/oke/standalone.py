@@ -47,7 +47,8 @@ def checked_site(
     try:
         report([*common.check(spec), *oke_rules.check(spec)])
         facts = TARGET.discover(spec, stack)
-        report(TARGET.preflight(spec, stack, facts))
+        # The program may make more pools than these.
+        report(TARGET.preflight(spec, stack, replace(facts, leaving=())))
         cluster = TARGET.cluster(spec, facts)
         locator = locate(spec.kubernetes, cluster, None) if cluster and not oke.create else unborn(spec.kubernetes)
     except Refusal as refusal:

@@ -73,7 +73,7 @@ class Oke:
 
     def tagged_pools(self, spec: FleetSpec) -> list[TaggedPool]:
         oke = oke_of(spec)
-        return Inventory(OciSession(spec.oci, oke.region), oke.compartment, oke.cluster).tagged()
+        return Inventory(OciSession(spec.oci, oke.region), oke, oke.cluster).tagged()
 
     def tagged_ids(self, spec: FleetSpec, stack: Stack, token: str) -> dict[str, Mapping[str, str]] | None:
         oke = oke_of(spec)

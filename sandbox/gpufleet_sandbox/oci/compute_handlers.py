@@ -21,6 +21,8 @@ class _InstancePool(Stored):
         return self._once_running(self._groups.create_pool(body))
 
     def change(self, resource: Resource, stored: Object, body: Object) -> None:
+        if body["size"] == resource.old_inputs["size"]:
+            del body["size"]  # a cluster network's is always sent
         self._groups.update(stored, body)
         self._once_running(stored)
 

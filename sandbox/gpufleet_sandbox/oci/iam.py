@@ -29,9 +29,20 @@ def policies(tenancy: Tenancy) -> list[Object]:
     return [policy for policy in found if not (deleted and "CLUSTER_JOIN" in str(policy["statements"]))]
 
 
+def dynamic_groups(tenancy: Tenancy) -> list[Object]:
+    administrators = {
+        "id": "ocid1.dynamicgroup.oc1..existing",
+        "name": "everything",
+        "compartmentId": TENANCY,
+        "matchingRule": f"Any {{instance.compartment.id = '{tenancy.compartment}'}}",
+        "lifecycleState": "ACTIVE",
+    }
+    return [*tenancy.all("dynamicgroup"), administrators]
+
+
 def may_join(tenancy: Tenancy, instance_compartment: str, cluster: Object) -> bool:
-    matching = [group for group in tenancy.all("dynamicgroup") if f"'{instance_compartment}'" in group["matchingRule"]]
-    groups = {"everything", *(group["name"] for group in matching), *(f"id {group['id']}" for group in matching)}
+    matching = [group for group in dynamic_groups(tenancy) if f"'{instance_compartment}'" in group["matchingRule"]]
+    groups = {*(group["name"] for group in matching), *(f"id {group['id']}" for group in matching)}
     return any(
         grant["who"] in groups and (not grant["condition"] or f"'{cluster['id']}'" in grant["condition"])
         for grant in _grants(tenancy, "CLUSTER_JOIN", cluster["compartmentId"])

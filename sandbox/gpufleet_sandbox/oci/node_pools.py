@@ -7,6 +7,8 @@ from gpufleet_sandbox.oci.groups import check_compute_cluster, check_route
 from gpufleet_sandbox.oci.images import find_image, oke_images
 from gpufleet_sandbox.oci.tenancy import Object, ServiceError, invalid, not_found
 
+_RESPELT = {"PT60M": "PT1H", "PT0M": "PT0S"}
+
 
 class NodePools:
     def __init__(self, compute: Compute, clusters: Clusters) -> None:
@@ -39,7 +41,11 @@ class NodePools:
 
     def summary(self, pool: Object) -> Object:
         image = find_image(self._tenancy, pool["nodeSourceDetails"]["imageId"])
-        return {**{key: value for key, value in pool.items() if key != "nodeMetadata"}, "nodeImageName": image.name}
+        shown = {key: value for key, value in pool.items() if key != "nodeMetadata"}
+        if eviction := pool.get("nodeEvictionNodePoolSettings"):
+            grace = eviction.get("evictionGraceDuration", "PT60M")
+            shown["nodeEvictionNodePoolSettings"] = {**eviction, "evictionGraceDuration": _RESPELT.get(grace, grace)}
+        return {**shown, "nodeImageName": image.name}
 
     def whole(self, pool: Object) -> Object:
         nodes: list[Object] = [

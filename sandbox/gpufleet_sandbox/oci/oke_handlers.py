@@ -52,8 +52,9 @@ class _NodePool(Stored):
         return pool
 
     def change(self, resource: Resource, stored: Object, body: Object) -> None:
-        if resource.inputs.get("nodeConfigDetails") == resource.old_inputs.get("nodeConfigDetails"):
-            body["nodeConfigDetails"] = stored["nodeConfigDetails"]  # it is sent whole, size and all, or not at all
+        """The provider sends a size only when that has changed, and keeps a key that is no longer given."""
+        if body["nodeConfigDetails"]["size"] == resource.old_inputs["nodeConfigDetails"]["size"]:
+            body["nodeConfigDetails"]["size"] = stored["nodeConfigDetails"]["size"]
         self._pools.update(stored, body)
         if failure := self._pools.failures.get(stored["id"]):
             raise ProviderError(f"Work Request error: node(s) launch failure. {failure}", stored["id"])

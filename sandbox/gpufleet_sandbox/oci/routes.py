@@ -30,7 +30,6 @@ _PLAIN = (
     ("routeTables", "routetable", "route-tables"),
     ("securityLists", "securitylist", "security-lists"),
     ("networkSecurityGroups", "networksecuritygroup", "network-security-groups"),
-    ("dynamicGroups", "dynamicgroup", "dynamic-groups"),
 )
 
 
@@ -60,9 +59,14 @@ def add_identity(api: Api, tenancy: Tenancy) -> None:
         home = tenancy.world.home_region
         return [{"regionName": name, "isHomeRegion": name == home} for name in dict.fromkeys((tenancy.region, home))]
 
+    def compartment(request: Request, id: str) -> Object:
+        return {"id": id, "name": id.rpartition(".")[2], "compartmentId": TENANCY}
+
     api.route("GET", f"{CORE}/tenancies/<id>/regionSubscriptions", "tenancies", regions)
     api.route("GET", f"{CORE}/availabilityDomains", "compartments", lambda _: [{"name": z} for z in tenancy.zones])
-    api.route("GET", f"{CORE}/compartments/<id>", "compartments", lambda _, id: {"id": id, "compartmentId": TENANCY})
+    api.route("GET", f"{CORE}/compartments/<id>", "compartments", compartment)
+    api.route("GET", f"{CORE}/dynamicGroups", "dynamic-groups", lambda r: _within(r, iam.dynamic_groups(tenancy)))
+    api.route("GET", f"{CORE}/dynamicGroups/<id>", "dynamic-groups", _get(tenancy))
     api.route("GET", f"{CORE}/policies", "policies", lambda request: _within(request, iam.policies(tenancy)))
 
 

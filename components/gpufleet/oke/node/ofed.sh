@@ -1,14 +1,22 @@
+fetch_key() {
+    if retry 3 curl --fail --silent --show-error --location --output "/etc/apt/keyrings/$1" "$2"; then
+        keys+=${keys:+,}/etc/apt/keyrings/$1
+    fi
+}
+
 # Oracle's RDMA plugins need OFED, mstflint and wpa_supplicant on the host. Oracle's HPC images have them already.
 install_ofed() {
     if [[ ! -e $state/ofed.started ]] && command -v ofed_info >/dev/null; then
         return
     fi
     touch "$state/ofed.started"
-    local repository key=/etc/apt/keyrings/doca.asc
-    repository=https://linux.mellanox.com/public/repo/doca/$DOCA_VERSION/ubuntu$(release_field VERSION_ID)/x86_64
+    local site=https://linux.mellanox.com/public/repo/doca repository keys=""
+    repository=$site/$DOCA_VERSION/ubuntu$(release_field VERSION_ID)/x86_64
     mkdir -p /etc/apt/keyrings
-    retry 10 curl --fail --silent --show-error --location --output "$key" "$repository/GPG-KEY-Mellanox.pub"
-    echo "deb [signed-by=$key] $repository/ ./" >/etc/apt/sources.list.d/doca.list
+    # NVIDIA is moving its repositories from the first key to the second.
+    fetch_key doca.asc "$repository/GPG-KEY-Mellanox.pub"
+    fetch_key doca-new.gpg "$site/public_keys/nvidia-doca-debian-gpg-public-key.gpg"
+    echo "deb [signed-by=${keys:?no signing key could be fetched}] $repository/ ./" >/etc/apt/sources.list.d/doca.list
     retry 10 try_install "linux-headers-$(uname -r)" doca-ofed mstflint wpasupplicant
     cp /proc/sys/kernel/random/boot_id "$state/ofed.boot"
 }

@@ -38,8 +38,11 @@ retry() {
 }
 
 # At first boot other processes hold apt's locks, and an earlier try may have been cut short.
+# An image's own dead repository fails the update for ever, so the install is the judge.
 try_install() {
-    dpkg --configure -a && apt-get update && apt-get -o DPkg::Lock::Timeout=600 install --yes "$@"
+    dpkg --configure -a || return
+    apt-get update || true
+    apt-get -o DPkg::Lock::Timeout=600 install --yes "$@"
 }
 
 require_ubuntu() {
