@@ -75,7 +75,7 @@ class Teardown:
             say(note)
         if recovery.unread and not last:
             return False
-        self._doubts |= {name_of(record) for record, _ in recovery.unread}
+        self._doubts |= {name_of(record) for record, _ in recovery.unread} | set(map(name_of, recovery.unlisted))
         for record in recovery.state.resources:
             record.pop("protect", None)
         apply_recovery(self._engine, recovery)
@@ -112,7 +112,7 @@ class Teardown:
         return [pool for pool in pools if pool.tags.get(STACK_TAG) == self._engine.stack.mark]
 
     def _sound_alarm(self, destroyed: bool, pools: list[TaggedPool] | None) -> None:
-        lines = [f"DESTROY FAILED: {self._engine.name} is not all gone."]
+        lines = [f"DESTROY FAILED: {self._engine.name} may not be all gone."]
         if pools:
             lines += ["Still billed:", *(f"  {describe_pool(pool, self._prices)}" for pool in pools)]
         elif pools is None and self._mark.spec:
