@@ -11,6 +11,7 @@ from gpufleet.rosa.discover import find_cluster
 from gpufleet.rosa.login import find_login, login_file
 from gpufleet.rosa.target import TARGET
 from gpufleet.spec.parse import parse
+from gpufleet.spec.rosa import AwsLogin
 from gpufleet_sandbox.aws.faults import AwsFault
 from gpufleet_sandbox.ocm.sso import TOKEN_PATH
 from tests.rosa.support import credentials, fleet
@@ -141,6 +142,32 @@ def test_an_aws_login_that_fails_or_is_not_the_clusters_is_refused(cloud, login,
     with pytest.raises(Refusal, match=said) as caught:
         TARGET.discover(parse(fleet(aws=login)).require(), STACK)
     assert caught.value.findings[0].path == path
+
+
+KEYS = {"AWS_ACCESS_KEY_ID": "AKIAEXAMPLE", "AWS_SECRET_ACCESS_KEY": "s3cret", "AWS_SESSION_TOKEN": "s3cret"}
+MFA = "role_arn = arn:aws:iam::123456789012:role/gpufleet\nsource_profile = default\nmfa_serial = device"
+
+
+@pytest.mark.parametrize(
+    ("variables", "profile", "said"),
+    [
+        (KEYS | {"AWS_CREDENTIAL_EXPIRATION": "2020-01-01T00:00:00Z"}, None, "have expired"),
+        (KEYS | {"AWS_SESSION_TOKEN": "s3cret\r\nmore"}, None, "holds a line break"),
+        ({}, "credential_process = echo s3cret", "`credential_process`"),
+        ({}, "credential_process = ./absent", "`credential_process`"),
+        ({}, MFA, "aws configure export-credentials"),
+    ],
+)
+def test_aws_credentials_that_cannot_be_used_are_explained_and_not_quoted(
+    cloud, monkeypatch, tmp_path, variables, profile, said
+):
+    region = cloud().aws.region
+    (tmp_path / "config").write_text(f"[profile gpu]\n{profile or ''}\n")
+    for name, value in (variables | {"AWS_CONFIG_FILE": str(tmp_path / "config")}).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(Refusal, match=said) as caught:
+        AwsSession(AwsLogin(profile=profile and "gpu"), region).account_id()
+    assert "s3cret" not in str(caught.value)
 
 
 def test_with_no_aws_login_the_pool_is_still_possible_and_ec2_is_unchecked(cloud, monkeypatch):

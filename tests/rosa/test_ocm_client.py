@@ -57,9 +57,37 @@ def test_a_gateways_404_is_not_a_missing_pool():
     assert ocm.get("/clusters/1") is None
 
 
-def test_a_list_without_a_total_ends_at_its_first_short_page():
-    pages = ({"items": [{}] * 100}, {"items": [{}] * 100}, {"size": 0})
-    assert len(scripted(*(httpx.Response(200, json=page) for page in pages))[0].list("/machine_types")) == 200
+@pytest.mark.parametrize(
+    ("ranges", "total", "count"),
+    [
+        ([range(100), range(100, 200), ()], {}, 200),
+        ([range(100), range(100, 150)], {"total": 100}, 150),
+        ([range(120), range(120)], {"total": 120}, 120),
+    ],
+    ids=["no-total", "total-of-one-page", "not-paged"],
+)
+def test_a_list_is_read_on_after_any_full_page(ranges, total, count):
+    pages = (httpx.Response(200, json={"items": [{"id": n} for n in numbers], **total}) for numbers in ranges)
+    ocm, left, _ = scripted(*pages)
+    assert len(ocm.list("/machine_types")) == count and not left
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "said"),
+    [
+        ("ALL_PROXY", "ftp://me:s3cret@127.0.0.1:1", "HTTPS_PROXY and ALL_PROXY"),
+        ("HTTPS_PROXY", "http://me:s3cret@127.0.0.1:port", "HTTPS_PROXY and ALL_PROXY"),
+        ("SSL_CERT_FILE", "absent.pem", "SSL_CERT_FILE"),
+    ],
+)
+def test_a_setting_that_the_http_client_cannot_use_is_named(monkeypatch, variable, value, said):
+    for name in (variable, variable.lower()):
+        monkeypatch.setenv(name, value)
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(Refusal, match=said) as caught:
+        Ocm(OcmLogin("a test", **LOCAL))
+    assert "s3cret" not in str(caught.value)
 
 
 def test_a_warning_header_is_shown(capsys):

@@ -129,6 +129,16 @@ def test_a_request_is_filed_once_never_while_planning_and_holds_the_pools_until_
     assert aws.aws.calls.count(REQUEST) == 1
 
 
+def test_a_request_for_the_maximum_that_could_not_be_filed_stops_nothing_and_is_tried_again(cloud):
+    aws, provider = cloud(world=limit(4, denied=[REQUEST])), QuotaIncreaseProvider()
+    inputs = {"region": "us-east-1", "login": {}, "needs": {G: {"required": 0, "desired": 12}}}
+    state = provider.create(inputs).outs
+    assert provider.diff("id", state, inputs).changes
+    aws.change_world(limit(4))
+    assert not provider.diff("id", provider.update("id", state, inputs).outs, inputs).changes
+    assert len(aws.aws.quotas.requests(G)) == 1
+
+
 def test_a_request_that_aws_denied_is_not_filed_again(cloud):
     aws = cloud(fleet(quota="request"), limit(0, answer="denied"))
     with pytest.raises(QuotaPending):

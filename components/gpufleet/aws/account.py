@@ -40,7 +40,6 @@ class Subnet:
     zone: str
     vpc: str
     public: bool | None = None  # None when the route tables could not be read
-    free_addresses: int | None = None
     cidr: str = ""
 
 

@@ -32,7 +32,6 @@ _QUOTAS = {
     if code
     for prefix in prefixes.split()
 }
-QUOTAS = {quota.code: quota for quota in (*_QUOTAS.values(), P5_SPOT)}
 
 
 def quota_of(instance_type: str, spot: bool = False, p5_apart: bool = False) -> Quota | None:

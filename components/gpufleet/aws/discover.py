@@ -107,17 +107,17 @@ def read_subnets(aws: AwsSession) -> dict[str, Subnet]:
             found["AvailabilityZone"],
             found["VpcId"],
             public.get(found["SubnetId"], public.get(found["VpcId"])),
-            found.get("AvailableIpAddressCount"),
             found.get("CidrBlock", ""),
         )
         for found in subnets
     }
 
 
-def read_security_groups(aws: AwsSession) -> dict[str, str]:
-    """The VPC of each security group of the region."""
+def read_security_groups(aws: AwsSession, unless_tagged: str | None = None) -> dict[str, str]:
+    """The VPC of each security group of the region, but for those on which that tag is `true`."""
     groups = aws.pages("ec2", "describe_security_groups", "SecurityGroups", PaginationConfig=_PAGE)
-    return {group["GroupId"]: group.get("VpcId", "") for group in groups}
+    excluding = {"Key": unless_tagged, "Value": "true"}
+    return {group["GroupId"]: group.get("VpcId", "") for group in groups if excluding not in group.get("Tags", [])}
 
 
 def _instance(found: dict[str, Any]) -> Instance:

@@ -19,12 +19,10 @@ class QuotaIncreaseProvider(ResourceProvider):
         return DiffResult(changes=due)
 
     def create(self, props: Props) -> CreateResult:
-        _request(props)
-        return CreateResult(props["region"], dict(props))
+        return CreateResult(props["region"], {**props, "needs": _request(props)})
 
     def update(self, _id: str, _olds: Props, news: Props) -> UpdateResult:
-        _request(news)
-        return UpdateResult(dict(news))
+        return UpdateResult({**news, "needs": _request(news)})
 
 
 class QuotaPending(Exception):
@@ -32,16 +30,19 @@ class QuotaPending(Exception):
         super().__init__("\n\n".join(["\n\nNo pool is created or changed yet.", *map(str, findings)]))
 
 
-def _request(props: Props) -> None:
+def _request(props: Props) -> Props:
+    """The needs that AWS has heard of. The next update tries any other again."""
     if not props["needs"]:
-        return
+        return {}
     from gpufleet.aws.requests import ensure_requested
     from gpufleet.aws.session import AwsSession
 
     aws = AwsSession(AwsLogin.model_validate(props["login"]), props["region"])
-    waiting = []
+    waiting, heard = [], {}
     for code, need in props["needs"].items():
-        limit, news, fix = ensure_requested(aws, code, int(need["desired"]))
+        limit, news, fix, settled = ensure_requested(aws, code, int(need["desired"]))
+        if settled:
+            heard[code] = need
         if need["required"] > limit:
             message = f"{code} must allow {need['required']:.0f} vCPUs, and does not yet. {news}"
             waiting.append(error("ec2-quota", "quota", message, fix))
@@ -49,3 +50,4 @@ def _request(props: Props) -> None:
             print(f"{code}: {news}", flush=True)
     if waiting:
         raise QuotaPending(waiting)
+    return heard

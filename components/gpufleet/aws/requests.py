@@ -13,6 +13,7 @@ class Outcome(NamedTuple):
     limit: int
     news: str
     fix: str
+    settled: bool = True  # false when the request is still to be filed
 
 
 def ensure_requested(aws: AwsSession, code: str, desired: int) -> Outcome:
@@ -32,5 +33,5 @@ def ensure_requested(aws: AwsSession, code: str, desired: int) -> Outcome:
         # A colleague got there first, or the SDK repeated a call whose reply was lost.
         if failure.code == "ResourceAlreadyExistsException":
             return Outcome(limit, "A request is already open.", _WAIT)
-        return Outcome(limit, f"The request was not filed: {failure}", by_hand)
+        return Outcome(limit, f"The request was not filed: {failure}", by_hand, settled=False)
     return Outcome(limit, f"Asked AWS for {desired} vCPUs.", _WAIT)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, NoReturn
 
 import botocore.session
 from botocore.config import Config
@@ -38,8 +38,6 @@ class AwsSession:
         self.login = login
         self.region = region
         self._clients: dict[str, Any] = {}
-        self._session = _new_session(login)
-        self._credentials: Any = None
 
     def call(self, service: str, operation: str, **arguments: Any) -> dict[str, Any]:
         with _translated():
@@ -67,31 +65,54 @@ class AwsSession:
 
     def _client(self, service: str) -> Any:
         if service not in self._clients:
-            self._clients[service] = self._logged_in().create_client(service, self.region, config=_CONFIG)
+            self._clients[service] = self._session.create_client(service, self.region, config=_CONFIG)
         return self._clients[service]
 
-    def _logged_in(self) -> Any:
-        if self.login.role_arn and self._credentials is None:
-            source = self._session
-            if (own := source.get_credentials()) is None:
-                raise NoCredentialsError
-            external = {"ExternalId": self.login.external_id} if self.login.external_id else {}
-            fetcher = AssumeRoleCredentialFetcher(
-                lambda service, **keys: source.create_client(service, self.region, config=_CONFIG, **keys),
-                own,
-                self.login.role_arn,
-                extra_args={"RoleSessionName": "gpufleet", **external},
-            )
-            self._credentials = DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
-            self._session = _new_session(self.login)
-            self._session._credentials = self._credentials  # `set_credentials` takes only keys that never change
-        return self._session
+    @cached_property
+    def _session(self) -> Any:
+        source = _new_session(self.login)
+        own = _credentials_of(source)
+        if not self.login.role_arn:
+            return source
+        external = {"ExternalId": self.login.external_id} if self.login.external_id else {}
+        fetcher = AssumeRoleCredentialFetcher(
+            lambda service, **keys: source.create_client(service, self.region, config=_CONFIG, **keys),
+            own,
+            self.login.role_arn,
+            extra_args={"RoleSessionName": "gpufleet", **external},
+        )
+        session = _new_session(self.login)
+        # `set_credentials` takes only keys that never change.
+        session._credentials = DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
+        return session
 
 
 def _new_session(login: AwsLogin) -> Any:
     session = botocore.session.Session(profile=login.profile)
     session.register_component("data_loader", _service_models())
     return session
+
+
+def _credentials_of(session: Any) -> Any:
+    """Read now, because botocore lets the errors of a failing source through as they are."""
+    session.get_component("credential_provider").get_provider("assume-role")._prompter = _no_prompt
+    try:
+        if (credentials := session.get_credentials()) is None:
+            raise NoCredentialsError
+        keys = credentials.get_frozen_credentials()
+    except (OSError, ValueError, AttributeError):  # unquoted: the error may hold what a process printed
+        raise AwsError("The credentials could not be read: check any `credential_process` or token file.") from None
+    # The HTTP client would refuse such a header, and quote it.
+    if not all(key.isascii() and key.isprintable() for key in (keys.access_key, keys.token or "")):
+        raise AwsError("The access key or the session token holds a line break, or another character that none can.")
+    return credentials
+
+
+def _no_prompt(_prompt: str) -> NoReturn:
+    raise AwsError(
+        "The profile asks for an MFA code, which Pulumi cannot prompt for. Name no profile, "
+        'and first run `eval "$(aws configure export-credentials --profile PROFILE --format env)"`.'
+    )
 
 
 @cache
@@ -114,3 +135,7 @@ def _translated() -> Iterator[None]:
         raise AwsError("No AWS credentials were found.", NO_CREDENTIALS) from None
     except BotoCoreError as failure:
         raise AwsError(str(failure)) from None
+    except RuntimeError as failure:  # botocore's word for credentials that ran out, which can happen during a wait
+        if "expired" not in str(failure):
+            raise
+        raise AwsError("The credentials have expired.") from None

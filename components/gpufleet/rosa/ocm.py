@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 
 from gpufleet.findings import Refusal, error
+from gpufleet.health.waiting import say
 from gpufleet.rosa.login import OcmLogin, find_login, login_refusal
 from gpufleet.rosa.tokens import SsoUnavailable, Tokens
 
@@ -44,12 +45,20 @@ class Ocm:
     ) -> None:
         self.sleep = sleep
         self._login = login
-        self._http = httpx.Client(
-            verify=not login.insecure,
-            timeout=httpx.Timeout(60, connect=10),
-            headers={"User-Agent": "gpufleet", "Accept": "application/json"},
-            transport=transport,
-        )
+        try:
+            self._http = httpx.Client(
+                verify=not login.insecure,
+                timeout=httpx.Timeout(60, connect=10),
+                headers={"User-Agent": "gpufleet", "Accept": "application/json"},
+                transport=transport,
+            )
+        # Neither is quoted, as a proxy's address may hold a password.
+        except (ImportError, ValueError, httpx.InvalidURL):
+            fix = "Set HTTPS_PROXY and ALL_PROXY to http or https URLs, and NO_PROXY to names, or unset them."
+            raise login_refusal("The proxy variables cannot be used to reach OCM.", fix) from None
+        except OSError:
+            fix = "Correct SSL_CERT_FILE or SSL_CERT_DIR, or unset them."
+            raise login_refusal("The certificates that would vouch for OCM cannot be read.", fix) from None
         self._tokens = Tokens(login, self._http, sleep)
 
     def get(self, path: str) -> Json | None:
@@ -67,9 +76,11 @@ class Ocm:
             query = {"page": str(number), "size": str(PAGE_SIZE), **({"search": search} if search else {})}
             page = self.send("GET" if inquiry is None else "POST", path, inquiry, query, repeatable=True)
             items = page.get("items") or []
+            if not items or items == found[-len(items) :]:  # a list that is not paged repeats itself
+                break
             found += items
-            # A server may cap its pages below what we asked, so a short page is the last only if no total says more.
-            if not items or (len(found) >= page["total"] if "total" in page else len(items) < PAGE_SIZE):
+            # The `rosa` CLI reads on after any full page. A server may also cap its pages below what we asked.
+            if len(items) < PAGE_SIZE and len(found) >= page.get("total", 0):
                 break
         return found
 
@@ -107,7 +118,7 @@ class Ocm:
             raise OcmError(f"No answer from {self._login.url} to {method} {path}: {trouble}") from None
         if method != "GET":
             for notice in reply.headers.get_list("Warning"):
-                print(f"ROSA warns: {notice}", flush=True)
+                say(f"ROSA warns: {notice}")
         return self._parsed(reply, f"{method} {path}")
 
     def _parsed(self, reply: httpx.Response, call: str) -> Json:
