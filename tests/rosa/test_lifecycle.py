@@ -96,12 +96,6 @@ def test_edits_send_only_what_changed_and_keep_the_machines(cloud, world):
     assert machine in rosa.context.machines.running()
 
 
-def test_on_hcp_a_changed_taint_warns_that_running_nodes_keep_the_old(cloud):
-    rosa = cloud()
-    rosa.create()
-    assert one(rosa.findings(fleet({"gpu": pool(taints="a=b:NoSchedule")})), "stale-nodes").severity == "warning"
-
-
 def test_what_ocm_cannot_change_is_a_replacement_with_a_warning_unless_it_is_a_tag(cloud):
     rosa = cloud()
     state = rosa.create()
@@ -222,15 +216,17 @@ def test_a_recovered_pool_outlives_the_record_that_it_succeeds(cloud):
     assert rosa.refresh(state) and not POOLS.diff("id", state, rosa.inputs()).changes
 
 
-def test_renamed_from_changes_nothing_and_cannot_be_dropped_by_accident(cloud):
+def test_renamed_from_changes_nothing_and_cannot_be_dropped_or_repeated_by_accident(cloud):
     rosa = cloud()
     state = rosa.create()
     assert "give it `renamedFrom: gpu`" in one(rosa.findings(fleet({"train": pool()})), "rosa-unlisted-pool").fix
     renamed = rosa.inputs(fleet({"train": pool(renamedFrom="gpu")}))
     assert rosa.findings() == [] and not POOLS.diff("id", state, renamed).changes
 
-    [failure] = POOLS.check(renamed, rosa.inputs(fleet({"train": pool()}))).failures
-    assert "Write `name: gpu` to keep it" in failure.reason
+    assert not POOLS.check({}, renamed).failures and not POOLS.check(state, renamed).failures
+    for careless in ({"train": pool()}, {"learn": pool(renamedFrom="train")}):
+        [failure] = POOLS.check(renamed, rosa.inputs(fleet(careless))).failures
+        assert "Write `name: gpu` to keep it" in failure.reason
     kept = rosa.inputs(fleet({"train": pool(name="gpu")}))
     assert not POOLS.check(renamed, kept).failures and not POOLS.diff("id", state, kept).replaces
     assert [(found.rule, found.severity) for found in rosa.findings()] == [("rosa-renamed", "warning")]

@@ -28,6 +28,7 @@ ROSA_VPC = {"rosa": {"topology": "classic", "ownVpc": False}}
         ({"tags": {"aws:team": "ml"}}, "tags.aws:team", "another key"),
         ({"tags": {"team": ""}}, "tags.team", "1 to 256"),
         ({"tags": {"team": "a;b"}}, "tags.team", "letters, digits"),
+        ({"securityGroups": [f"sg-{n}" for n in range(11)]}, "securityGroups", "Remove 1."),
         ({"tags": {f"t{n}": "x" for n in range(23)}}, "tags", "Remove 1."),
     ],
 )
@@ -89,6 +90,13 @@ def test_an_hcp_zone_needs_exactly_one_private_subnet(cloud):
     assert "no private subnet" in one(rosa.findings(fleet({"gpu": pool(zone="us-east-1f")})), "rosa-placement").message
     crowded = fleet({"a": pool(zone="us-east-1b", subnet="subnet-1"), "b": pool(zone="us-east-1b")})
     assert "Set `subnet` to one of" in one(rosa.findings(crowded), "rosa-placement").fix
+
+
+def test_a_security_group_that_red_hat_manages_is_refused(cloud):
+    rosa = cloud(fleet({"gpu": pool(securityGroups=["sg-1", "sg-0123abcd"])}))
+    rosa.aws.client("ec2").create_tags(Resources=["sg-0123abcd"], Tags=[{"Key": "red-hat-managed", "Value": "true"}])
+    [found] = rosa.findings()
+    assert found.severity == "error" and "sg-0123abcd of your own" in found.message
 
 
 def test_an_hcp_pool_goes_where_the_type_is_offered_and_stays_there(cloud):

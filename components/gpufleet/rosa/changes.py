@@ -3,20 +3,23 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 
+from gpufleet.catalog.machines import find_machine_type
 from gpufleet.findings import Finding, error, warning
-from gpufleet.pools import POOL_LABEL, PoolPlan
-from gpufleet.rosa.facts import RosaCluster
-from gpufleet.rosa.ownership import CLAIM_LABEL, belongs_to, made_by_hand, obstacle
-from gpufleet.rosa.settings import PoolSettings, conflicts, edits
+from gpufleet.pools import EPHEMERAL_LABEL, NAME_LABEL, POOL_LABEL, PoolPlan
+from gpufleet.rosa.commands import delete_command, marking_commands
+from gpufleet.rosa.facts import RosaCluster, RosaFacts
+from gpufleet.rosa.ownership import CLAIM_LABEL, OPERATOR_LABELS, belongs_to, made_by_hand, obstacle
+from gpufleet.rosa.settings import PoolSettings, conflicts
 from gpufleet.stack import Stack
 
 
-def change_findings(plan: PoolPlan, wanted: PoolSettings, cluster: RosaCluster, stack: Stack) -> Iterator[Finding]:
-    path, live = f"pools.{plan.key}", cluster.pools.get(plan.name)
+def change_findings(plan: PoolPlan, wanted: PoolSettings, facts: RosaFacts, stack: Stack) -> Iterator[Finding]:
+    path, live = f"pools.{plan.key}", facts.cluster.pools.get(plan.name)
     if blocked := obstacle(path, wanted, live, stack, plan.spec.adopt):
         yield blocked
         return
     if live is None:
+        yield from _succession(plan, facts.cluster, stack)
         return
     if not belongs_to(live, stack):
         if CLAIM_LABEL in live.labels:
@@ -36,7 +39,7 @@ def change_findings(plan: PoolPlan, wanted: PoolSettings, cluster: RosaCluster, 
         if former != label:
             message = f"The nodes' label {POOL_LABEL} changes from {former} to {label}, and pods select on it."
             yield warning("rosa-renamed", path, message, f"Update those pods, or keep it with `renamedFrom: {former}`.")
-        yield from _in_place(plan, wanted, live, cluster)
+        yield from _in_place(plan, wanted, live, facts)
 
 
 def unlisted_findings(plans: Sequence[PoolPlan], cluster: RosaCluster, stack: Stack) -> Iterator[Finding]:
@@ -56,8 +59,21 @@ def unlisted_findings(plans: Sequence[PoolPlan], cluster: RosaCluster, stack: St
             yield warning("rosa-unlisted-pool", "pools", f"The stack no longer lists its pool {name!r}. {fate}", fix)
 
 
-def delete_command(cluster_id: str, name: str) -> str:
-    return f"rosa delete machinepool -c {cluster_id} {name}"
+def _succession(plan: PoolPlan, cluster: RosaCluster, stack: Stack) -> Iterator[Finding]:
+    """The engine itself refuses a new name for a pool that stays protected."""
+    for live in cluster.pools.values():
+        replaced = belongs_to(live, stack) and live.labels.get(POOL_LABEL) == plan.labels[POOL_LABEL]
+        if replaced and not made_by_hand(live) and _loses_protection(plan, live):
+            message = f"{plan.name!r} would replace {live.name!r}, which is protected: its capacity may not come back."
+            fix = "Undo the change, or set `protect: false`."
+            yield error("rosa-replacement", f"pools.{plan.key}.name", message, fix)
+
+
+def _loses_protection(plan: PoolPlan, live: PoolSettings) -> bool:
+    """An edit that ends a default protection also replaces the pool, and the engine would allow both in one update."""
+    machine = find_machine_type(live.instance_type)
+    precious = live.reservation is not None or (machine is not None and machine.bare_metal)
+    return precious and plan.spec.protect is None and not plan.protect and EPHEMERAL_LABEL not in plan.labels
 
 
 def _replacement(plan: PoolPlan, wanted: PoolSettings, live: PoolSettings, fixed: list[str]) -> Finding:
@@ -67,7 +83,7 @@ def _replacement(plan: PoolPlan, wanted: PoolSettings, live: PoolSettings, fixed
     if plan.spec.adopt or made_by_hand(live):
         fix = "Undo the change, or set a new `name` and remove `adopt` to build a second pool."
         return error("rosa-replacement", path, f"{cannot}, and an adopted pool is never replaced.", fix)
-    if plan.protect:
+    if plan.protect or _loses_protection(plan, live):
         fix = "Undo the change, or set `protect: false` and a new `name`."
         return error("rosa-replacement", path, f"{cannot}, and the pool is protected from replacement.", fix)
     message = f"{cannot}. Under the same name, the pool is deleted before its successor is made: expect an outage."
@@ -75,7 +91,7 @@ def _replacement(plan: PoolPlan, wanted: PoolSettings, live: PoolSettings, fixed
     return warning("rosa-replacement", path, message, fix)
 
 
-def _in_place(plan: PoolPlan, wanted: PoolSettings, live: PoolSettings, cluster: RosaCluster) -> Iterator[Finding]:
+def _in_place(plan: PoolPlan, wanted: PoolSettings, live: PoolSettings, facts: RosaFacts) -> Iterator[Finding]:
     path = f"pools.{plan.key}"
     if made_by_hand(live) and not plan.spec.adopt:
         message = f"{plan.name!r} was adopted, and outlives the stack with or without `adopt`."
@@ -83,14 +99,31 @@ def _in_place(plan: PoolPlan, wanted: PoolSettings, live: PoolSettings, cluster:
     if lacking := sorted(key for key, _ in _users(wanted.tags).items() - live.tags.items()):
         message = f"ROSA cannot retag a pool, so {plan.name!r} does not carry the stack's {', '.join(lacking)}."
         yield warning("rosa-tags", f"{path}.tags", message, "The pool gets them when it is next replaced.")
-    running = cluster.statuses[plan.name].replicas if plan.name in cluster.statuses else 0
-    dropped = {key for key in live.labels.keys() - wanted.labels.keys() if not key.startswith(("gpufleet/", "nvidia."))}
-    relabelled = bool(dropped or plan.spec.labels.items() - live.labels.items())
-    changed = [key for key in edits(wanted, live) if key == "taints" or (key == "labels" and relabelled)]
-    if cluster.topology == "hcp" and running and changed:
-        message = f"On HCP, changed {' and '.join(changed)} reach only new nodes, not the {running} that run now."
-        fix = "After the update, `gpufleet doctor` gives the commands that bring them up to date."
-        yield warning("stale-nodes", f"{path}.{changed[0]}", message, fix)
+    running = facts.running(plan.name)
+    nodes = live.min_size if running is None else min(running, live.max_size)
+    if nodes > wanted.max_size:
+        message = (
+            f"ROSA has {nodes} nodes in {plan.name!r}, and the stack allows {wanted.max_size}. The pool's next update, "
+            f"whatever else it changes, drains and ends {nodes - wanted.max_size} of ROSA's choosing."
+        )
+        yield warning("rosa-shrink", f"{path}.size", message, "To keep them, raise `size`.")
+    if facts.cluster.topology == "hcp" and nodes and wanted.max_size:
+        yield from _left_behind(plan, wanted, live)
+
+
+def _left_behind(plan: PoolPlan, wanted: PoolSettings, live: PoolSettings) -> Iterator[Finding]:
+    """Only now can a label or taint that the pool drops be told from one that somebody put on a node."""
+    dropped = live.labels.keys() - wanted.labels.keys() - set(OPERATOR_LABELS)
+    labels = [f"{key}={value}" for key, value in plan.spec.labels.items() - live.labels.items()]
+    labels += [f"{key}-" for key in dropped if not key.startswith("gpufleet/")]
+    kept = {(taint.key, taint.effect) for taint in wanted.taints}
+    taints = [str(taint) for taint in wanted.taints if taint not in live.taints]
+    taints += [f"{taint.key}:{taint.effect}-" for taint in live.taints if (taint.key, taint.effect) not in kept]
+    if changed := [key for key, marks in (("labels", labels), ("taints", taints)) if marks]:
+        message = f"On HCP, changed {' and '.join(changed)} may reach only new nodes, and not those that run now."
+        commands = marking_commands(["-l", f"{NAME_LABEL}={plan.name}"], labels, taints)
+        fix = f"Bring them up to date first: {'; '.join(f'`{command}`' for command in commands)}."
+        yield warning("stale-nodes", f"pools.{plan.key}.{changed[0]}", message, fix)
 
 
 def _users(tags: Mapping[str, str]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from gpufleet.kube.api import Object
 from gpufleet.pools import PoolPlan
 from gpufleet.rosa.facts import RosaFacts
 from gpufleet.rosa.nodes import catch_up_commands, hcp_nodes, launch_errors
-from gpufleet.rosa.ownership import NAME_TAG, unclaimed
+from gpufleet.rosa.ownership import unclaimed
 from gpufleet.rosa.preflight import demand_of
 from gpufleet.rosa.settings import PoolSettings
 
@@ -63,9 +63,7 @@ def _pool(
 ) -> CloudPool:
     cluster, path = facts.cluster, f"pools.{plan.key}"
     status, ids = cluster.statuses.get(live.name), tuple(instance.id for instance in facts.instances(live.name))
-    # A classic pool that was made by hand is matched by its instances' names alone, so finding none proves nothing.
-    known = facts.account.instances is not None and bool(ids or cluster.topology == "hcp" or NAME_TAG in live.tags)
-    running = len(ids) if known else status.replicas if status else None
+    known, running = facts.sees_instances(live.name), facts.running(live.name)
     machine_sets = [f"{cluster.infra_id}-{live.name}-{zone}" for zone in (*cluster.zones, live.zone)]
     said = " ".join((status.message if status else " ".join(launch_errors(view.machines, machine_sets))).split())
     causes = list(_stale(path, live, facts, view)) if cluster.topology == "hcp" else []
@@ -133,13 +131,13 @@ def _stale(path: str, live: PoolSettings, facts: RosaFacts, view: ClusterView) -
         message = f"The nodes may lack their pool's labels or taints. {view.unread}"
         yield unchecked("stale-nodes", path, message, "Log in with `oc login`.")
         return
-    nodes = hcp_nodes(view.nodes, facts.cluster.node_pool_labels(live.name))
+    nodes = hcp_nodes(view.nodes, facts.cluster.node_pool_label(live.name))
     stale = [commands for node in nodes if (commands := catch_up_commands(node, unclaimed(live)))]
     if stale:
         commands = [f"`{command}`" for commands in stale for command in commands]
         more = ", and likewise for the rest" if len(commands) > _MOST_COMMANDS else ""
         message = (
             f"{len(stale)} of {len(nodes)} nodes lack labels or taints that the pool now has: "
-            "on HCP an edit reaches only new nodes."
+            "on HCP an edit may reach only new nodes."
         )
         yield warning("stale-nodes", path, message, f"Run {'; '.join(commands[:_MOST_COMMANDS])}{more}.")

@@ -39,11 +39,12 @@ def discover(key: str, plans: Sequence[PoolPlan], login: AwsLogin, quotas: bool 
 
     placed = any(plan.spec.zone or plan.spec.subnet or plan.spec.reservation for plan in plans)
     grouped = any(plan.spec.security_groups for plan in plans)
+    groups = attempt("security-groups", lambda: read_security_groups(aws, "red-hat-managed")) if grouped else None
     return replace(
         facts,
         machine_types=attempt("machine-types", lambda: _machine_types(ocm, record), from_aws=False),
         subnets=attempt("subnets", lambda: read_subnets(aws)) if cluster.subnets and (placed or grouped) else None,
-        security_groups=attempt("security-groups", lambda: read_security_groups(aws)) if grouped else None,
+        security_groups=groups,
         unread=unread,
     )
 
@@ -95,6 +96,7 @@ def _with_pools(ocm: Ocm, record: Json) -> RosaCluster:
         domain_prefix=record.get("domain_prefix", ""),
         subnets=tuple(aws.get("subnet_ids", ())),
         account_id=role[1] if role else aws.get("account_id"),
+        tag_keys=tuple(key for key in aws.get("tags", ()) if not key.startswith("red-hat-")),
         drains_spot=bool(aws.get("termination_handler_queue_url")),
         pools={pool["id"]: read_body(pool, topology) for pool in pools},
         statuses={

@@ -35,6 +35,7 @@ class RosaCluster:
     domain_prefix: str = ""
     subnets: tuple[str, ...] = ()  # only in a VPC of the customer's own
     account_id: str | None = None
+    tag_keys: tuple[str, ...] = ()  # the customer's, which every pool inherits
     drains_spot: bool = False  # HCP has a queue for interruption notices
     pools: Mapping[str, PoolSettings] = field(default_factory=dict)  # everyone's, by name
     statuses: Mapping[str, PoolStatus] = field(default_factory=dict)
@@ -47,9 +48,9 @@ class RosaCluster:
         numbers = tuple(map(int, re.findall(r"[0-9]+", self.version or "")[:3]))
         return bool(numbers) and numbers < version
 
-    def node_pool_labels(self, pool: str) -> list[str]:
-        """What `NODE_POOL_LABEL` may be on an HCP pool's nodes: the prefix has varied between releases."""
-        return sorted({pool, f"{self.name}-{pool}", f"{self.domain_prefix or self.name}-{pool}"})
+    def node_pool_label(self, pool: str) -> str:
+        """What `NODE_POOL_LABEL` is on an HCP pool's nodes. A cluster older than domain prefixes uses its name."""
+        return f"{self.domain_prefix or self.name}-{pool}"
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,17 @@ class RosaFacts:
     def instances(self, pool: str) -> list[Instance]:
         cluster = self.cluster
         return [found for found in self.account.instances or () if in_pool(found, pool, cluster.id, cluster.infra_id)]
+
+    def sees_instances(self, pool: str) -> bool:
+        # A classic pool that was made by hand is matched by its instances' names alone, so finding none proves nothing.
+        tagged = self.cluster.topology == "hcp" or NAME_TAG in self.cluster.pools[pool].tags
+        return self.account.instances is not None and (tagged or bool(self.instances(pool)))
+
+    def running(self, pool: str) -> int | None:
+        """How many machines an existing pool has, by EC2's count or else by OCM's."""
+        if self.sees_instances(pool):
+            return len(self.instances(pool))
+        return self.cluster.statuses[pool].replicas if pool in self.cluster.statuses else None
 
 
 def in_pool(instance: Instance, pool: str, cluster_id: str, infra_id: str) -> bool:

@@ -9,6 +9,7 @@ from gpufleet.pools import PoolPlan
 from gpufleet.rosa.facts import RosaCluster, RosaFacts
 from gpufleet.rosa.placement import zones_of
 from gpufleet.rosa.settings import PoolSettings
+from gpufleet.rosa.tags import tag_findings
 from gpufleet.spec.rules.rosa import LONGEST_NAME, SMALLEST_DISK, name_path
 
 
@@ -54,6 +55,7 @@ def creation_findings(path: str, wanted: PoolSettings, facts: RosaFacts) -> Iter
     """Only for a pool that is yet to be made, so that nothing withdrawn since can block an edit."""
     yield from _type(f"{path}.type", wanted, facts)
     yield from _network(path, wanted, facts)
+    yield from tag_findings(path, wanted.name, wanted.tags, facts.cluster)
     if facts.cluster.topology == "hcp":
         yield from _hcp_markets(path, wanted, facts.cluster)
 
@@ -75,8 +77,9 @@ def _type(path: str, wanted: PoolSettings, facts: RosaFacts) -> Iterator[Finding
 
 
 def _network(path: str, wanted: PoolSettings, facts: RosaFacts) -> Iterator[Finding]:
-    if facts.cluster.topology == "hcp" and wanted.zone and not re.fullmatch(r"[a-z-]+[0-9]+[a-z]", wanted.zone):
-        message = f"{wanted.zone} is a Local or Wavelength Zone, which HCP pools cannot use."
+    at_the_edge = wanted.zone and not re.fullmatch(r"[a-z-]+[0-9]+[a-z]", wanted.zone)
+    if at_the_edge and (wanted.spot or facts.cluster.topology == "hcp"):
+        message = f"{wanted.zone} is a Local or Wavelength Zone, which neither HCP nor spot pools can use."
         yield error("rosa-placement", f"{path}.zone", message, "Choose one of the region's own zones.")
     in_use = {pool.subnet for pool in facts.cluster.pools.values()}
     if wanted.subnet and wanted.subnet not in in_use and facts.subnets is None:
@@ -95,7 +98,8 @@ def _network(path: str, wanted: PoolSettings, facts: RosaFacts) -> Iterator[Find
         for group in wanted.security_groups:
             if group not in facts.security_groups or facts.vpc not in (None, facts.security_groups[group]):
                 fix = "Copy an id from `aws ec2 describe-security-groups`."
-                yield error("rosa-placement", where, f"The cluster's VPC has no security group {group}.", fix)
+                message = f"The cluster's VPC has no security group {group} of your own, and ROSA refuses Red Hat's."
+                yield error("rosa-placement", where, message, fix)
 
 
 def _hcp_markets(path: str, wanted: PoolSettings, cluster: RosaCluster) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpufleet.findings import Refusal, error
 from gpufleet.health.waiting import Done, Pending, TimedOut, wait_for
 from gpufleet.rosa.bodies import create_body, patch_body, pools_path, read_body
-from gpufleet.rosa.changes import delete_command
+from gpufleet.rosa.commands import delete_command
 from gpufleet.rosa.ocm import Ocm, OcmError
 from gpufleet.rosa.ownership import claim_token, claimed, new_token, obstacle
 from gpufleet.rosa.settings import PoolSettings, Topology, conflicts

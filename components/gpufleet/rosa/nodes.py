@@ -1,9 +1,9 @@
 """A pool as the cluster's own API shows it."""
 
-import shlex
 from collections.abc import Collection, Mapping
 
 from gpufleet.kube.api import NODE, Kind, KubeApi, Object
+from gpufleet.rosa.commands import marking_commands
 from gpufleet.rosa.facts import NODE_POOL_LABEL
 from gpufleet.rosa.settings import NodeTaint, PoolSettings
 
@@ -12,11 +12,11 @@ MACHINE_NAMESPACE = "openshift-machine-api"
 MACHINE_SET_LABEL = "machine.openshift.io/cluster-api-machineset"
 
 
-def hcp_nodes(nodes: list[Object], node_pool: Collection[str]) -> list[Object]:
-    return [node for node in nodes if node["metadata"].get("labels", {}).get(NODE_POOL_LABEL) in node_pool]
+def hcp_nodes(nodes: list[Object], node_pool: str) -> list[Object]:
+    return [node for node in nodes if node["metadata"].get("labels", {}).get(NODE_POOL_LABEL) == node_pool]
 
 
-def relabel(api: KubeApi, node_pool: Collection[str], labels: Mapping[str, str | None]) -> None:
+def relabel(api: KubeApi, node_pool: str, labels: Mapping[str, str | None]) -> None:
     """None removes a label."""
     for node in hcp_nodes(api.list(NODE), node_pool):
         carried = node["metadata"]["labels"]
@@ -26,11 +26,9 @@ def relabel(api: KubeApi, node_pool: Collection[str], labels: Mapping[str, str |
 
 def catch_up_commands(node: Object, pool: PoolSettings) -> list[str]:
     """What would give the node its pool's labels and taints."""
-    name = node["metadata"]["name"]
-    labels = sorted(f"{key}={value}" for key, value in pool.labels.items() - node["metadata"]["labels"].items())
-    taints = sorted(map(str, set(pool.taints) - set(map(NodeTaint.read, node.get("spec", {}).get("taints") or ()))))
-    commands = ((["oc", "label"], labels), (["oc", "adm", "taint"], taints))
-    return [shlex.join([*verb, "node", name, "--overwrite", *missing]) for verb, missing in commands if missing]
+    labels = [f"{key}={value}" for key, value in pool.labels.items() - node["metadata"]["labels"].items()]
+    taints = set(pool.taints) - set(map(NodeTaint.read, node.get("spec", {}).get("taints") or ()))
+    return marking_commands([node["metadata"]["name"]], labels, list(map(str, taints)))
 
 
 def launch_errors(machines: list[Object], machine_sets: Collection[str]) -> list[str]:

@@ -18,6 +18,7 @@ from gpufleet.stack import STACK_TAG, Stack
 CLAIM_LABEL = "gpufleet/claim"  # <the stack's digest>-<one create's token>
 # Tags cannot be added later, and a classic pool's instances carry nothing else that surely names it.
 NAME_TAG = "gpufleet-pool-name"
+OPERATOR_LABELS = (MIG_LABEL, SLICING_LABEL, DRIVER_LABEL)
 
 
 def new_token() -> str:
@@ -60,11 +61,13 @@ def obstacle(path: str, wanted: PoolSettings, live: PoolSettings | None, stack: 
     if not adopt:
         maker = "" if made_by_hand(live) else f", made by the stack {live.tags[STACK_TAG]}"
         message = f"The cluster already has a pool named {name!r}{maker}, and it is not this stack's."
-        return error("rosa-name-clash", path, message, "Set another `name`, or `adopt: true` to take it over.")
+        fix = "Set another `name`, or `adopt: true` to take it over."
+        renamed = " If that is this stack's former name, adopt the pool for one update." if maker else ""
+        return error("rosa-name-clash", path, message, fix + renamed)
     if different := _undescribed(wanted, live):
         lines = ", ".join(f"`{key}: {json.dumps(value)}`" for key, value in different.items())
         message = f"Adopting {name!r} changes nothing, but the stack differs from it in {', '.join(different)}."
-        sharing = _operator_labels(wanted).items() - live.labels.items()
+        sharing = any(key in OPERATOR_LABELS for key, _ in wanted.labels.items() - live.labels.items())
         without = ", without `mig`, `timeSlices` or a preinstalled driver" if sharing else ""
         return error("rosa-adopt", f"{path}.adopt", message, f"Write {lines}{without}. Edit it once it is adopted.")
     return None
@@ -81,7 +84,3 @@ def _undescribed(wanted: PoolSettings, live: PoolSettings) -> Mapping[str, objec
 
 def _unmarked(pool: PoolSettings) -> PoolSettings:
     return replace(pool, labels={key: value for key, value in pool.labels.items() if not key.startswith("gpufleet/")})
-
-
-def _operator_labels(pool: PoolSettings) -> dict[str, str]:
-    return {key: value for key, value in pool.labels.items() if key in (MIG_LABEL, SLICING_LABEL, DRIVER_LABEL)}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from gpufleet.aws.account import Subnet
 from gpufleet.findings import Refusal, error
 from gpufleet.pools import PoolPlan
 from gpufleet.rosa.facts import RosaFacts
@@ -70,17 +71,22 @@ def _in_subnet(plan: PoolPlan, name: str, facts: RosaFacts) -> Place:
         message = "ROSA made this cluster's VPC, and lets a pool name a subnet only in a VPC of your own."
         raise _refusal(plan, "subnet", message, "Remove `subnet`; `zone` can take its place.")
     if facts.subnets is None:
-        known = (pool.zone for pool in facts.cluster.pools.values() if pool.subnet == name)
-        return Place(plan.spec.zone or next(known, None), name)
-    subnet = facts.subnets.get(name)
-    private = ", ".join(sorted(s.id for s in facts.subnets.values() if s.vpc == facts.vpc and not s.public))
-    if subnet is None or facts.vpc not in (None, subnet.vpc):
-        raise _refusal(plan, "subnet", f"The cluster's VPC has no subnet {name}.", f"Choose one of {private}.")
-    if subnet.public:
-        raise _refusal(plan, "subnet", f"{name} is public, and ROSA's nodes are private.", f"Choose one of {private}.")
-    if plan.spec.zone not in (None, subnet.zone):
-        raise _refusal(plan, "zone", f"{name} is in {subnet.zone}, not {plan.spec.zone}.", "Remove `zone`.")
-    return Place(subnet.zone, name)
+        zone = next((pool.zone for pool in facts.cluster.pools.values() if pool.subnet == name), None)
+    else:
+        subnet = facts.subnets.get(name)
+        fix = f"Choose one of {', '.join(sorted(found.id for found in _private_subnets(facts)))}."
+        if subnet is None or facts.vpc not in (None, subnet.vpc):
+            raise _refusal(plan, "subnet", f"The cluster's VPC has no subnet {name}.", fix)
+        if subnet.public:
+            raise _refusal(plan, "subnet", f"{name} is public, and ROSA's nodes are private.", fix)
+        zone = subnet.zone
+    if zone and plan.spec.zone not in (None, zone):
+        raise _refusal(plan, "zone", f"{name} is in {zone}, not {plan.spec.zone}.", "Remove `zone` or `subnet`.")
+    return Place(zone or plan.spec.zone, name)
+
+
+def _private_subnets(facts: RosaFacts) -> list[Subnet]:
+    return [subnet for subnet in (facts.subnets or {}).values() if subnet.vpc == facts.vpc and not subnet.public]
 
 
 def _hcp_in_zone(plan: PoolPlan, zone: str, facts: RosaFacts) -> Place:
@@ -90,7 +96,7 @@ def _hcp_in_zone(plan: PoolPlan, zone: str, facts: RosaFacts) -> Place:
     if facts.subnets is None:
         message = f"No pool is in {zone} yet, and its subnets could not be read. {facts.unread.get('subnets', '')}"
         raise _refusal(plan, "zone", message, "Set `subnet` to a private subnet of the cluster's VPC in that zone.")
-    private = [s for s in facts.subnets.values() if s.vpc == facts.vpc and not s.public]
+    private = _private_subnets(facts)
     there = sorted(subnet.id for subnet in private if subnet.zone == zone)
     if not there:
         fix = f"Create one there, or choose one of {', '.join(sorted({subnet.zone for subnet in private}))}."

@@ -101,7 +101,7 @@ class RosaGpuPool(pulumi.ComponentResource):
                 f"{name}-labels",
                 {
                     "pool": plan.name,
-                    "nodePool": cluster.node_pool_labels(plan.name),
+                    "nodePool": cluster.node_pool_label(plan.name),
                     "labels": {key: value for key, value in plan.labels.items() if key not in pool.labels},
                     "keep": sorted(pool.labels),
                     "locator": locator,

@@ -19,7 +19,7 @@ from pulumi.dynamic import (
 )
 
 from gpufleet.findings import Refusal, error
-from gpufleet.health.waiting import GateFailed
+from gpufleet.health.waiting import GateFailed, say
 from gpufleet.rosa.ownership import belongs_to, claim_token, claimed, made_by_hand, new_token, unclaimed
 from gpufleet.rosa.settings import FIXED, PoolSettings, conflicts, edits
 from gpufleet.stack import STACK_TAG, Stack
@@ -38,12 +38,13 @@ class RosaPoolProvider(ResourceProvider):
     serialize_as_secret_always = False
 
     def check(self, olds: Props, news: Props) -> CheckResult:
-        """Tidying `renamedFrom` away looks harmless, and would rename the pool in the cloud."""
-        sources = olds.get("nameFrom"), news["nameFrom"]
-        if sources != ("renamedFrom", "key") or olds["name"] == news["name"]:
+        """Dropping `renamedFrom`, or renaming a second time, looks harmless, and changes the pool's default name."""
+        dropped = (olds.get("nameFrom"), news["nameFrom"]) == ("renamedFrom", "key")
+        renamed = news["nameFrom"] == "renamedFrom" and olds.get("poolKey") not in (None, news["poolKey"])
+        if not (dropped or renamed) or olds["name"] == news["name"]:
             return CheckResult(news, [])
         reason = (
-            f"{_path(news)}: without `renamedFrom`, the pool {olds['name']!r} would be replaced by a new one. "
+            f"{_path(news)}: this change to `renamedFrom` would replace the pool {olds['name']!r} with a new one. "
             f"Write `name: {olds['name']}` to keep it, or `name: {news['name']}` to replace it."
         )
         return CheckResult(news, [CheckFailure("name", reason)])
@@ -98,7 +99,7 @@ class RosaPoolProvider(ResourceProvider):
                 return
             if props["adopt"] or props["byHand"]:
                 pools_of(props).edit(unclaimed(live), live)
-                print(f"{live.name} was adopted, so it is left running.", flush=True)
+                say(f"{live.name} was adopted, so it is left running.")
                 return
             pools_of(props).delete(live.name)
             if props["topology"] == "classic":

@@ -41,7 +41,7 @@ def demand_of(key: str, wanted: PoolSettings, facts: RosaFacts) -> Demand:
     live = facts.cluster.pools.get(wanted.name)
     stays = live is not None and not conflicts(wanted, live)
     instances = [instance.id for instance in facts.instances(wanted.name)] if live else []
-    kept = min(len(instances), wanted.max_size) if stays else 0
+    kept = min(facts.running(wanted.name) or 0, wanted.max_size) if stays else 0
     zones = zones_of(wanted, facts)
     return Demand(
         path=f"pools.{key}",
@@ -61,6 +61,6 @@ def demand_of(key: str, wanted: PoolSettings, facts: RosaFacts) -> Demand:
 def _pool_findings(plan: PoolPlan, wanted: PoolSettings, stack: Stack, facts: RosaFacts) -> Iterator[Finding]:
     path, live = f"pools.{plan.key}", facts.cluster.pools.get(plan.name)
     yield from size_findings(path, wanted, facts)
-    yield from change_findings(plan, wanted, facts.cluster, stack)
+    yield from change_findings(plan, wanted, facts, stack)
     if live is None or conflicts(wanted, live):
         yield from creation_findings(path, wanted, facts)

@@ -101,4 +101,6 @@ def edits(wanted: PoolSettings, live: PoolSettings) -> list[str]:
 def conflicts(wanted: PoolSettings, live: PoolSettings) -> list[str]:
     """The keys that only a new pool can satisfy."""
     ours, theirs = wanted.written(), live.written() | {"diskGb": live.disk_gb or DEFAULT_DISK_GB}
+    if wanted.subnet and wanted.subnet == live.subnet:
+        theirs["zone"] = wanted.zone  # a subnet has one zone, whether or not OCM's reply named it
     return [key for key in FIXED if ours[key] != theirs[key] and not (key in _ANY_IF_UNSET and ours[key] is None)]

@@ -13,6 +13,7 @@ from gpufleet.rosa.facts import RosaCluster, RosaFacts
 from gpufleet.rosa.fit import topology_findings
 from gpufleet.rosa.placement import settings_for
 from gpufleet.rosa.preflight import demand_of, preflight
+from gpufleet.rosa.tags import tag_findings
 from gpufleet.spec.fleet import FleetSpec
 from gpufleet.stack import STACK_TAG, Stack, cloud_tags
 from gpufleet.target import Built, Foundation, TaggedPool
@@ -43,6 +44,7 @@ class RosaTarget:
         # What only one kind of cluster refuses is worth saying, and too early to call an error.
         classic = replace(cluster, topology="classic")
         for plan in plan_pools(spec):
+            findings += tag_findings(f"pools.{plan.key}", plan.name, cloud_tags(spec, stack, plan.key), cluster)
             for kind, name in ((cluster, "HCP"), (classic, "classic")):
                 findings += [
                     replace(found, severity="unchecked", message=f"Refused if the cluster is {name}: {found.message}")

@@ -7,6 +7,7 @@ from gpufleet_sandbox.ocm.world import RosaWorld
 from gpufleet_sandbox.simulation import Context
 
 WORKER_TYPE = "m5.xlarge"
+RED_HAT_TAGS = {"red-hat-clustertype": "rosa", "red-hat-managed": "true"}
 
 
 class RosaCluster:
@@ -61,6 +62,10 @@ class RosaCluster:
             "multi_az": self.hcp or len(self.zones) > 1,  # a hosted control plane always spans zones
             "region": {"kind": "CloudRegionLink", "id": self.aws.region},
             "nodes": {"availability_zones": list(self.zones)},
-            "aws": {"sts": {"enabled": True, "role_arn": self.role_arn}, **(subnets if self.own_vpc else {})},
+            "aws": {
+                "sts": {"enabled": True, "role_arn": self.role_arn},
+                "tags": RED_HAT_TAGS,
+                **(subnets if self.own_vpc else {}),
+            },
             "api": {"url": control_plane.url} if control_plane else {},
         }

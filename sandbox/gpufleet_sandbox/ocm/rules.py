@@ -4,7 +4,7 @@ import re
 from copy import deepcopy
 
 from gpufleet_sandbox.aws.world import Ec2World
-from gpufleet_sandbox.ocm.cluster import RosaCluster
+from gpufleet_sandbox.ocm.cluster import RED_HAT_TAGS, RosaCluster
 from gpufleet_sandbox.ocm.errors import Json, Rejected
 
 _LABEL = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
@@ -40,6 +40,8 @@ def admitted(body: Json, cluster: RosaCluster) -> Json:
     tags = aws.get("tags", {})
     _require(len(tags) <= 25, "At most 25 AWS tags are allowed")
     _require(not any(key.startswith(("aws:", "red-hat-", "api.openshift.com/")) for key in tags), "A tag is reserved")
+    _require(all(f"{key}{value}".isascii() for key, value in tags.items()), "A tag holds an invalid character")
+    _require(len(aws.get("additional_security_group_ids", ())) <= 10, "At most 10 security groups can be added")
     for group in aws.get("additional_security_group_ids", ()):
         _require(cluster.own_vpc, "Additional security groups need a customer's own VPC")
         _require(group in cluster.aws.network.security_groups(), f"Security group '{group}' is not in the VPC")
@@ -77,6 +79,8 @@ def _classic(pool: Json, cluster: RosaCluster) -> Json:
         pool.setdefault("subnets", [cluster.aws.network.private_subnet(zone) for zone in pool["availability_zones"]])
     disk = pool.setdefault("root_volume", {}).setdefault("aws", {}).setdefault("size", _DEFAULT_DISK)
     _require(128 <= disk <= 16384, "The root volume must be between 128 and 16384 GiB")
+    aws = pool.setdefault("aws", {})
+    aws["tags"] = aws.get("tags", {}) | RED_HAT_TAGS
     return {**pool, "kind": "MachinePool"}
 
 
@@ -95,6 +99,7 @@ def _hcp(pool: Json, cluster: RosaCluster) -> Json:
         if reserved is None or (reserved.type, reserved.zone) != (aws["instance_type"], zone):
             raise Rejected(f"Capacity reservation '{wanted['id']}' has no '{aws['instance_type']}' in '{zone}'")
         wanted["market_type"] = "CapacityBlocks" if reserved.block else "OnDemand"
+    aws["instance_profile"] = f"production-{cluster.id}-{cluster.domain_prefix}-worker"
     aws["tags"] = aws.get("tags", {}) | {
         "api.openshift.com/environment": "production",
         "api.openshift.com/id": cluster.id,
@@ -102,8 +107,7 @@ def _hcp(pool: Json, cluster: RosaCluster) -> Json:
         "api.openshift.com/name": cluster.name,
         "api.openshift.com/nodepool-hypershift": f"{cluster.domain_prefix}-{pool['id']}",
         "api.openshift.com/nodepool-ocm": pool["id"],
-        "red-hat-clustertype": "rosa",
-        "red-hat-managed": "true",
+        **RED_HAT_TAGS,
     }
     defaults = {
         "auto_repair": False,

@@ -11,7 +11,8 @@ from gpufleet.spec.pool import PoolSpec
 LONGEST_NAME = {"hcp": 15, "classic": 30}
 SMALLEST_DISK = {"hcp": 75, "classic": 128}
 LARGEST_DISK = 16384
-_MOST_TAGS = 25
+MOST_TAGS = 25
+_MOST_GROUPS = 10
 _ELSEWHERE = "Remove it, or build this pool in an `oke` or `hosts` stack."
 _IMPOSSIBLE = {
     "os": ("ROSA's nodes run Red Hat CoreOS, never Ubuntu.", _ELSEWHERE),
@@ -46,9 +47,9 @@ def check(spec: FleetSpec) -> Iterator[Finding]:
     for key, pool in spec.pools.items():
         yield from _pool(key, pool)
         count = len({*spec.tags, *pool.tags, *(["owner"] if spec.owner else [])})
-        if count + ours > _MOST_TAGS:
-            message = f"The pool has {count} tags of yours and {ours} of gpufleet's, and ROSA allows {_MOST_TAGS}."
-            yield error("rosa-tags", f"pools.{key}.tags", message, f"Remove {count + ours - _MOST_TAGS}.")
+        if count + ours > MOST_TAGS:
+            message = f"The pool has {count} tags of yours and {ours} of gpufleet's, and ROSA allows {MOST_TAGS}."
+            yield error("rosa-tags", f"pools.{key}.tags", message, f"Remove {count + ours - MOST_TAGS}.")
 
 
 def name_path(key: str, pool: PoolSpec) -> str:
@@ -71,6 +72,9 @@ def _pool(key: str, pool: PoolSpec) -> Iterator[Finding]:
     if pool.disk_gb and not SMALLEST_DISK["hcp"] <= pool.disk_gb <= LARGEST_DISK:
         fix = f"Write {SMALLEST_DISK['hcp']} (on classic, {SMALLEST_DISK['classic']}) to {LARGEST_DISK}."
         yield error("rosa-disk", f"{path}.diskGb", f"Got {pool.disk_gb}, which ROSA does not allow.", fix)
+    if (groups := len(set(pool.security_groups))) > _MOST_GROUPS:
+        message = f"Got {groups} security groups, and ROSA adds at most {_MOST_GROUPS}."
+        yield error("rosa-placement", f"{path}.securityGroups", message, f"Remove {groups - _MOST_GROUPS}.")
     machine = find_machine_type(pool.type)
     if pool.spot and machine and machine.markets and "spot" not in machine.markets:
         yield error("rosa-unsupported", f"{path}.spot", f"EC2 has no spot market for {pool.type}.", "Remove `spot`.")
