@@ -218,3 +218,15 @@ def test_a_former_key_must_stay_while_its_nodes_run(cloud):
     with oke.oci.tenancy.lock:
         oke.oci.tenancy.all("clusternetwork")[0]["freeformTags"]["gpufleet-pool"] = "big"
     assert only(oke.findings(with_pools(big=H100)), "pool-name").path == "pools.big.renamedFrom"
+
+
+def test_an_ubuntu_pool_comes_up_beside_an_oracle_linux_one_which_then_retires(cloud):
+    oke = cloud(with_pools(ubuntu=A10), {"oci": {"oracleLinuxPool": A10["type"]}})
+    (old,) = oke.oci.tenancy.all("nodepool")
+    oke.up()
+    assert [machine.joins for machine in oke.machines("ubuntu")] == [True] and old["lifecycleState"] == "ACTIVE"
+    assert f"node-pool delete --node-pool-id {old['id']}" in only(oke.findings(), "oracle-linux-pool").fix
+
+    oke.session.call("oke", "delete_node_pool", old["id"])
+    assert oke.findings() == [] and oke.up().steps == []
+    assert oke.state["gpufleet-ubuntu-node-pool"].inputs["clusterId"] == old["clusterId"]

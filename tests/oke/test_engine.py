@@ -63,6 +63,7 @@ def test_case_6_and_other_edits_to_pools_in_a_hand_written_program(rehearse):
     assert {op for op, _, _ in renamed.changes} == {"update"}
 
 
+@pytest.mark.extended
 def test_the_move_from_an_oracle_linux_pool(rehearse):
     rehearsal = rehearse(with_pools(ubuntu=A10), {"oci": {"oracleLinuxPool": "VM.GPU.A10.1"}})
     oke, api = Deployment(rehearsal), KubeApi(Locator())

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from gpufleet.oci.agent import GPU_MONITORING, RDMA_PLUGINS
+from gpufleet.oke.grants import Compartments, plan_grants
 from gpufleet.oke.target import TARGET
 from gpufleet.spec.parse import parse
+from gpufleet.spec.pool import PoolSpec
 from gpufleet_policies.resources import UNKNOWN
 from gpufleet_sandbox.plugins import sdk_types
 from tests.oke.deploying import A10, H100, edited, with_pools
@@ -108,6 +110,19 @@ def test_existing_policies_mean_no_iam_write(cloud):
     oke = cloud(edited(example("oke"), "oke.joinPolicy", "existing")).up()
     assert oke.oci.tenancy.all("policy") == oke.oci.tenancy.all("dynamicgroup") == []
     assert all(machine.joins for machine in oke.machines("train"))
+
+
+def test_the_services_that_launch_may_use_a_reservation_where_it_is():
+    pools = [PoolSpec(**A10, reservation="near"), PoolSpec(**H100, reservation="far")]
+    grants = plan_grants(pools, Compartments("gpus", "gpus", "gpus", {"far": "shared"}), "nodes", vcn_native=False)
+    use = "to use compute-capacity-reservations in compartment id"
+    assert {grant.compartment: grant.statements for purpose, grant in grants.items() if purpose != "join"} == {
+        "gpus": (
+            f"Allow any-user {use} gpus where request.principal.type = 'nodepool'",
+            f"Allow service oke {use} gpus",
+        ),
+        "shared": (f"Allow service compute_management {use} shared",),
+    }
 
 
 def test_an_ephemeral_pool_is_not_held_by_a_disruption_budget():

@@ -50,6 +50,7 @@ class Reservation:
     zone: str
     state: str
     free: dict[str, int]  # machines, by shape
+    compartment: str | None = None
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def read_reservation(session: OciSession, reservation: str, path: str) -> Reserv
     free: dict[str, int] = defaultdict(int)
     for config in found.get("instanceReservationConfigs") or ():
         free[config["instanceShape"]] += max(config["reservedCount"] - config["usedCount"], 0)
-    return Reservation(found["availabilityDomain"], found["lifecycleState"], dict(free))
+    return Reservation(found["availabilityDomain"], found["lifecycleState"], dict(free), found["compartmentId"])
 
 
 def check_reservation(reservation: Reservation, shape: str, zone: str, more: int, path: str) -> Iterator[Finding]:

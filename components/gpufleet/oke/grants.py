@@ -1,12 +1,15 @@
 """The IAM statements that nodes and the autoscaler need."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpufleet.spec.oke import is_managed
 from gpufleet.spec.pool import PoolSpec
 
 _NETWORK_ACCESS = ("use subnets", "read virtual-network-family", "use vnics", "inspect compartments")
+_NODE_POOL = "request.principal.type = 'nodepool'"
+_INSTANCE_POOLS = ("service compute_management", "")
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Compartments:
     pools: str
     cluster: str
     network: str
+    reservations: Mapping[str, str]  # by the reservation's OCID; the pools' own for any other
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,7 @@ def plan_grants(pools: Iterable[PoolSpec], where: Compartments, group: str, vcn_
         joining = "target.cluster.id = '{cluster}'"
         grants["join"] = _grant(f"dynamic-group {group}", ["{CLUSTER_JOIN}"], where.cluster, joining)
     if any(is_managed(pool) and pool.network == "compute-cluster" for pool in pools):
-        launching = "request.principal.type = 'nodepool'"
-        grants["compute-cluster"] = _grant("any-user", ["{COMPUTE_CLUSTER_LAUNCH_INSTANCE}"], where.pools, launching)
+        grants["compute-cluster"] = _grant("any-user", ["{COMPUTE_CLUSTER_LAUNCH_INSTANCE}"], where.pools, _NODE_POOL)
     if any(pool.size.autoscaled for pool in pools):
         autoscaler = (
             "all {request.principal.type = 'workload', request.principal.namespace = 'kube-system', "
@@ -53,12 +56,32 @@ def plan_grants(pools: Iterable[PoolSpec], where: Compartments, group: str, vcn_
             grants["pod-addresses"] = _grant("any-user", wiring, where.pools, cluster)
         if where.network not in (where.cluster, where.pools):
             grants["pod-addresses-network"] = _grant("any-user", wiring[1:], where.network, cluster)
+    return grants | _reservation_grants(pools, where)
+
+
+def _reservation_grants(pools: Sequence[PoolSpec], where: Compartments) -> dict[str, Grant]:
+    """It is OKE or the instance pool that launches from a reservation, and not whoever asked for the pool."""
+    launchers: dict[str, set[tuple[str, str]]] = {}
+    for pool in pools:
+        if pool.reservation:
+            found = launchers.setdefault(where.reservations.get(pool.reservation, where.pools), set())
+            found.update([("service oke", ""), ("any-user", _NODE_POOL)] if is_managed(pool) else [_INSTANCE_POOLS])
+    grants = {}
+    for compartment, subjects in launchers.items():
+        elsewhere = "" if compartment == where.pools else f"-{hashlib.sha256(compartment.encode()).hexdigest()[:8]}"
+        statements = (
+            _statement(who, "use compute-capacity-reservations", compartment, when) for who, when in sorted(subjects)
+        )
+        grants[f"reservations{elsewhere}"] = Grant(compartment, tuple(statements))
     return grants
 
 
 def _grant(subject: str, rights: Iterable[str], compartment: str, condition: str) -> Grant:
-    scope = scope_of(compartment)
-    return Grant(compartment, tuple(f"Allow {subject} to {right} in {scope} where {condition}" for right in rights))
+    return Grant(compartment, tuple(_statement(subject, right, compartment, condition) for right in rights))
+
+
+def _statement(subject: str, right: str, compartment: str, condition: str) -> str:
+    return f"Allow {subject} to {right} in {scope_of(compartment)}" + (f" where {condition}" if condition else "")
 
 
 def scope_of(compartment: str) -> str:

@@ -116,5 +116,10 @@ def planned_grants(spec: FleetSpec, stack: Stack, facts: OkeFacts) -> dict[str, 
         pools=oke.compartment,
         cluster=facts.cluster.compartment if facts.cluster else oke.compartment,
         network=subnet.compartment if subnet else oke.compartment,
+        reservations={
+            pool.reservation: held.compartment
+            for key, pool in spec.pools.items()
+            if pool.reservation and (held := facts.pools[key].reservation) and held.compartment
+        },
     )
     return plan_grants(spec.pools.values(), where, f"{iam_prefix(oke, stack)}-nodes", is_vcn_native(oke))

@@ -7,6 +7,7 @@ from gpufleet.findings import Finding
 from gpufleet.health.cloud import CloudPool
 from gpufleet.kube.cluster import Cluster
 from gpufleet.oci.session import OciSession, required
+from gpufleet.oci.supply import read_reservation
 from gpufleet.oci.tagged import tagged_ids
 from gpufleet.oke import diagnosis, discovery, preflight
 from gpufleet.oke.cluster_reading import find_cluster, read_subnet
@@ -83,6 +84,10 @@ class Oke:
             if oke.worker_subnet:
                 with required("oke.workerSubnet", "the subnet", "use virtual-network-family"):
                     compartments.append(read_subnet(session, oke.worker_subnet).compartment)
+            for key, pool in spec.pools.items():
+                if pool.reservation:
+                    held = read_reservation(session, pool.reservation, f"pools.{key}")
+                    compartments.append(held.compartment or oke.compartment)
         return tagged_ids(session, compartments, stack.mark, token)
 
 

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpufleet_sandbox.machines import Machine
+from gpufleet_sandbox.oci.iam import may_use_reservations
 from gpufleet_sandbox.oci.images import HPC_DRIVER, Image, find_image
 from gpufleet_sandbox.oci.supply import Supply, gpus_of
-from gpufleet_sandbox.oci.tenancy import Object, Tenancy, invalid
+from gpufleet_sandbox.oci.tenancy import Object, Tenancy, invalid, not_found
 
 AUTHENTICATION = "Compute HPC RDMA Authentication"
 AUTO_CONFIGURATION = "Compute HPC RDMA Auto-Configuration"
@@ -62,6 +63,10 @@ class Compute:
         """`details` are the REST API's LaunchInstanceDetails."""
         self.check_launch(details)
         shape, zone = details["shape"], details["availabilityDomain"]
+        if details.get("capacityReservationId") and not may_use_reservations(
+            self.tenancy, ".nodepool." in (group or "")
+        ):
+            raise not_found()
         self.supply.check_room(shape, zone, details.get("capacityReservationId"))
         metadata, image = details.get("metadata") or {}, find_image(self.tenancy, details["sourceDetails"]["imageId"])
         if self.tenancy.context.has_fault("no-pod-metadata") and group and ".nodepool." not in group:

@@ -8,6 +8,9 @@ from gpufleet_sandbox.oci.tenancy import TENANCY, Object, Tenancy
 _ADMINISTRATORS = (
     "Allow dynamic-group everything to {CLUSTER_JOIN} in tenancy",
     "Allow any-user to {COMPUTE_CLUSTER_LAUNCH_INSTANCE} in tenancy where request.principal.type = 'nodepool'",
+    "Allow service oke to use compute-capacity-reservations in tenancy",
+    "Allow service compute_management to use compute-capacity-reservations in tenancy",
+    "Allow any-user to use compute-capacity-reservations in tenancy where request.principal.type = 'nodepool'",
 )
 STATEMENT = re.compile(
     r"allow (?:(?P<kind>group|dynamic-group|service) (?P<who>id \S+|\S+)|any-user|any-group) "
@@ -51,6 +54,12 @@ def may_join(tenancy: Tenancy, instance_compartment: str, cluster: Object) -> bo
 
 def node_pools_may_use_compute_clusters(tenancy: Tenancy, compartment: str) -> bool:
     return any(grant["who"] is None for grant in _grants(tenancy, "COMPUTE_CLUSTER_LAUNCH_INSTANCE", compartment))
+
+
+def may_use_reservations(tenancy: Tenancy, managed: bool) -> bool:
+    """Plain hosts write no such policy, so there an administrator has."""
+    granted = {grant["who"] for grant in _grants(tenancy, "compute-capacity-reservations", tenancy.compartment)}
+    return not tenancy.context.spec.oke or granted >= ({"oke", None} if managed else {"compute_management"})
 
 
 def _grants(tenancy: Tenancy, permission: str, compartment: str) -> list[re.Match[str]]:

@@ -59,7 +59,13 @@ class Supply:
             for shape in dict.fromkeys(pool.type for pool in pools)
         ]
         zone = tenancy.zone_of(pools[0])
-        return {"id": id, "availabilityDomain": zone, "lifecycleState": "ACTIVE", "instanceReservationConfigs": configs}
+        return {
+            "id": id,
+            "compartmentId": tenancy.compartment,
+            "availabilityDomain": zone,
+            "lifecycleState": "ACTIVE",
+            "instanceReservationConfigs": configs,
+        }
 
     def check_room(self, shape: str, zone: str, reservation: str | None) -> None:
         """Raises what OCI would for one more machine."""
