@@ -63,11 +63,16 @@ _DRIVER = _open(
 _QUOTAS = _list(_open("name", "resources", resources=_list(_open("name", "nominalQuota"), 64)), 64)
 _QUEUE = _open(resourceGroups=_list(_open("coveredResources", "flavors", flavors=_QUOTAS), 16))
 _FLAVOR = _open(nodeLabels={**_LABELS, "maxProperties": 8}, tolerations=_list(_open(), 8), nodeTaints=_list(_open(), 8))
+_OLD_OPERAND = {
+    "type": "object",
+    "properties": {"image": _text(), "imagePullPolicy": _text(), "servicePort": {"type": "integer"}},
+}
 
 _BY_OWNER: dict[str, dict[Kind, Object]] = {
     "gpu-operator": {CLUSTER_POLICY: _POLICY, NVIDIA_DRIVER: _DRIVER},
     "node-feature-discovery": {kinds.FEATURE_RULE: _open("rules")},
     "nfd-operator": {kinds.FEATURE_DISCOVERY: _open(operand=_open(workerTolerations=_TOLERATIONS))},
+    "old-nfd-operator": {kinds.FEATURE_DISCOVERY: _open(operand=_OLD_OPERAND)},
     "network-operator": {
         kinds.NIC_POLICY: _open(tolerations=_TOLERATIONS, rdmaSharedDevicePlugin=_open(config=_text()))
     },

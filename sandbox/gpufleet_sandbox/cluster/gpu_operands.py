@@ -83,7 +83,9 @@ def _exporter(process: Process) -> Outcome:
 
 
 def _mig_manager(process: Process) -> Outcome:
-    host, layout = process.host, labels_of(process.node).get("nvidia.com/mig.config", "all-disabled")
+    host, layout = process.host, labels_of(process.node).get("nvidia.com/mig.config")
+    if layout is None:
+        return ready()  # it acts on a label, never on the lack of one
     profile = None if layout == "all-disabled" else layout.removeprefix("all-")
     problem = None if profile == host.mig_profile else _mig_problem(host, layout)
     if not problem:

@@ -120,7 +120,8 @@ def _node_labels(spec: Object, labels: dict[str, str]) -> dict[str, str | None]:
     mig = labels.get("nvidia.com/mig.capable") == "true"
     parts = ["driver", *(operand.label for operand in _OPERANDS if mig or operand.section != "migManager")]
     wanted = {_DEPLOY + part: "true" for part in parts}
-    if mig and dig(spec, "migManager", "config", "default") != "":
+    config = dig(spec, "migManager", "config")  # the CRD gives it a `default` only where it is present
+    if mig and config is not None and config.get("default") != "":
         wanted["nvidia.com/mig.config"] = "all-disabled"
     return {**{key: labels.get(key, value) for key, value in wanted.items()}, "nvidia.com/gpu.present": "true"}
 

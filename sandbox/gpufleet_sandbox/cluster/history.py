@@ -51,7 +51,10 @@ def install_others(state: State, repository: str) -> None:
     installed, releases = state.world.installed, list(state.world.releases)
     if state.openshift:
         if "nfd" in installed:
-            instance = {"workerConfig": {"configData": json.dumps(_VENDOR_ONLY)}}
+            instance = {
+                "operand": {"image": "ose-node-feature-discovery:v4"},
+                "workerConfig": {"configData": json.dumps(_VENDOR_ONLY)},
+            }
             _subscribe(state, olm.NFD.name, olm.NFD.source, "openshift-nfd")
             _apply(state, FEATURE_DISCOVERY, make(FEATURE_DISCOVERY, "nfd-instance", "openshift-nfd", spec=instance))
         if "gpu-operator" in installed:

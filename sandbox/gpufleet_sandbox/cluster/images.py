@@ -12,6 +12,7 @@ OPERATOR_MINUTES = 5
 _OPERATORS = ("gpu-operator", "nfd-controller-manager", "network-operator", "kueue", "runai-operator")
 # NVIDIA builds each driver for these systems alone. A precompiled one is named by branch and kernel.
 _DRIVER_TAG = re.compile(r"[0-9]{3}(\.[0-9]+\.[0-9]+|\.[0-9]+|-.+)-(ubuntu2[246]\.04|rhel[0-9.]+|rhcos4\.[0-9]+)")
+_UNBUILT_TAG = re.compile(r"535[.-].*-ubuntu2[46]\.04")
 
 
 def _operator(process: Process) -> Outcome:
@@ -42,7 +43,7 @@ def pull(state: State, image: str) -> Outcome | None:
     """How the container waits when the image cannot be had."""
     repository, _, tag = image.rpartition(":")
     unbuilt = repository.endswith("/driver") and (
-        state.context.has_fault("no-driver-image") or not _DRIVER_TAG.fullmatch(tag)
+        state.context.has_fault("no-driver-image") or not _DRIVER_TAG.fullmatch(tag) or _UNBUILT_TAG.fullmatch(tag)
     )
     if unbuilt or any(part in image for part in state.world.missing_images):
         cause = f"initializing source docker://{image}: reading manifest {tag} in {repository}: manifest unknown"

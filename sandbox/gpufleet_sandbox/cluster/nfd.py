@@ -98,6 +98,8 @@ def operate(state: State) -> None:
             continue
         state.store.finalize(FEATURE_DISCOVERY, instance, "nfd-finalizer", hold=True)
         operand = spec.get("operand") or {}
+        if not operand.get("image") and state.openshift_release < (4, 17):
+            continue  # the operator had no image of its own to fall back on
         image = operand.get("image") or _IMAGE
         files = {"nfd-worker-conf": dig(spec, "workerConfig", "configData") or ""}
         workers = daemon_set(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpufleet.catalog.versions import VERSION_SETS, release_of
+from gpufleet.catalog.versions import VERSION_SETS, dotted, release_of
 from gpufleet.kube.api import CRD, CSV, SUBSCRIPTION, Object
 from gpufleet_sandbox.cluster import crds
 from gpufleet_sandbox.cluster.kinds import CATALOG_SOURCE, INSTALL_PLAN, OPERATOR_GROUP, PACKAGE_MANIFEST
@@ -55,7 +55,7 @@ def operate(state: State) -> None:
 def _channels(state: State, package: _Package) -> dict[str, str]:
     """The CSV at the head of each."""
     if package is NFD:
-        return {"stable": "nfd.4.20.0-202601010000"}
+        return {"stable": f"nfd.{dotted(state.openshift_release)}.0-202601010000"}
     current = sorted({release.channel for each in VERSION_SETS.values() for release in each.operators})
     names = state.world.channels if state.world.channels is not None else ("stable", *_EARLIER_CHANNELS, *current)
     newest = max([name for name in names if name != "stable"] or current, key=lambda name: release_of(name) or (0, 0))
@@ -155,7 +155,8 @@ def _carry_out(state: State, subscription: Object, name: str, head: str) -> tupl
         store.report(INSTALL_PLAN, plan, phase="Installing")
         many = f"more than one operator group(s) are managing this namespace count={groups}"
         return "InstallCheckFailed", many if groups else "no operator group found that is managing this namespace"
-    for definition in crds.definitions(package.crds):
+    old_nfd = package is NFD and state.openshift_release < (4, 19)
+    for definition in crds.definitions("old-nfd-operator" if old_nfd else package.crds):
         store.apply(CRD, definition)
     labels = {f"operators.coreos.com/{package.name}.{namespace}"[:84].rstrip("-."): ""}
     store.apply(CSV, make(CSV, head, namespace, labels, spec={"displayName": package.name, "version": _version(head)}))

@@ -9,12 +9,14 @@ from typing import Any
 
 import yaml
 
+from gpufleet.catalog.versions import Release, release_of
 from gpufleet.kube.api import CLUSTER_POLICY, CONFIG_MAP, CSV, DAEMON_SET, DEPLOYMENT, NODE, NVIDIA_DRIVER, Object
 from gpufleet_sandbox.cluster.hardware import Host, Running
 from gpufleet_sandbox.cluster.kinds import FEATURE_DISCOVERY, NIC_POLICY
 from gpufleet_sandbox.cluster.objects import dig, is_deleting, name_of, namespace_of, owner_of
 from gpufleet_sandbox.cluster.store import Store
 from gpufleet_sandbox.cluster.world import ClusterWorld
+from gpufleet_sandbox.ocm.world import RosaWorld
 from gpufleet_sandbox.simulation import Context
 
 _OWNED = {kind.kind: kind for kind in (CONFIG_MAP, DAEMON_SET, DEPLOYMENT)}
@@ -33,6 +35,10 @@ class State:
     @property
     def openshift(self) -> bool:
         return self.context.spec.target == "rosa"
+
+    @property
+    def openshift_release(self) -> Release:
+        return release_of(self.context.world.section(RosaWorld).version) or (4, 0)
 
     def after(self, since: float, minutes: float) -> bool:
         """Whether that many simulated minutes have passed."""
