@@ -55,8 +55,9 @@ def move_in(api: KubeApi, new: Tenancy, old: Tenancy | None, interrupted: bool =
         # A login that may only verify is still seen to need the operators, by its nodes.
         if failure.status != 403 or new.installs:
             raise
-    for part in new.parts(new.installs) if interrupted else strays:
-        helm.reopen_release(api, part.release_namespace, part.release)
+    for part in new.parts(new.installs):
+        if interrupted or part in strays or statuses[part.key] in helm.UNFINISHED:
+            helm.reopen_release(api, part.release_namespace, part.release)
     if "gpu" in new.installs:
         _prune(api, new)
     if "kueue" in (*new.installs, *new.uses):

@@ -11,9 +11,12 @@ import yaml
 
 from gpufleet.health.objects import dig, holds, labels_of, name_of, namespace_of
 from gpufleet.health.waiting import Done, Pending, TimedOut, say, wait_for
-from gpufleet.kube.api import SECRET, Kind, KubeApi, Object
+from gpufleet.kube.api import SECRET, Kind, KubeApi, KubeError, Object
+from gpufleet.kube.errors import is_blip
 
 KEEP = {"helm.sh/resource-policy": "keep"}
+# What a Helm that was killed leaves. It then refuses every upgrade: "another operation is in progress".
+UNFINISHED = frozenset({"pending-install", "pending-upgrade", "pending-rollback"})
 _REOPENED = "Reopened by gpufleet"
 _HOOK_SECONDS = 120
 _DELETE_SECONDS = 300
@@ -58,7 +61,8 @@ def uninstall_release(api: KubeApi, namespace: str, name: str) -> None:
         return
     release = _unpacked(records[-1])
     # A hook of a half-made release may lack its service account.
-    hooks = (release.get("hooks") or []) if dig(release, "info", "status") == "deployed" else []
+    was_whole = any(labels_of(record).get("status") == "deployed" for record in records)
+    hooks = (release.get("hooks") or []) if was_whole else []
     _run_hooks(api, namespace, hooks, "pre-delete")
     refs = reversed(_refs(api, namespace, release.get("manifest") or ""))
     doomed = [ref for ref in refs if not _is_kept(api.get(ref.kind, ref.name, ref.namespace))]
@@ -70,7 +74,7 @@ def uninstall_release(api: KubeApi, namespace: str, name: str) -> None:
         api.delete(SECRET, name_of(record), namespace)
 
 
-def delete_and_wait(api: KubeApi, refs: Iterable[Ref]) -> None:
+def delete_and_wait(api: KubeApi, refs: Iterable[Ref], seconds: float = _DELETE_SECONDS) -> None:
     """Raises `TimedOut`, naming what is left."""
     left = list(refs)
     for ref in left:
@@ -80,7 +84,7 @@ def delete_and_wait(api: KubeApi, refs: Iterable[Ref]) -> None:
         left[:] = [ref for ref in left if api.get(ref.kind, ref.name, ref.namespace)]
         return Pending(f"Still there: {', '.join(map(str, left))}") if left else Done(None)
 
-    wait_for(poll, _DELETE_SECONDS, report=lambda _: None)
+    wait_for(poll, seconds, report=lambda _: None)
 
 
 def _records(api: KubeApi, namespace: str, name: str) -> list[Object]:
@@ -135,7 +139,13 @@ def _run_hooks(api: KubeApi, namespace: str, hooks: Sequence[Any], event: str) -
             if ref.kind.namespaced:
                 body["metadata"]["namespace"] = ref.namespace
             delete_and_wait(api, [ref])
-            api.create(ref.kind, body)
+            try:
+                api.create(ref.kind, body)
+            except KubeError as failure:
+                if is_blip(failure):
+                    raise
+                say(f"The cluster refused the chart's {event} hook {ref.name}. Going on without it. {failure}")
+                continue
             made.append(ref)
             if ref.kind.kind == "Job" and not _job_succeeds(api, ref):
                 say(f"The chart's {event} hook {ref.name} did not succeed. Going on without it.")

@@ -24,7 +24,6 @@ class Entry:
     expires: str | None = None  # an ephemeral run's
     destroying: bool = False  # Pulumi has begun to drop the stack's releases from its state
     removing: bool = False  # the uninstall itself has begun
-    ended: bool = False  # an ephemeral run that left its parts to other runs; the last of those removes them
 
     @property
     def interrupted(self) -> bool:
@@ -32,7 +31,7 @@ class Entry:
         return self.destroying or self.removing
 
     def needs(self, keys: Collection[str]) -> bool:
-        return not self.ended and (self.expires or "9") > now() and bool(set(self.uses) & set(keys))
+        return (self.expires or "9") > now() and bool(set(self.uses) & set(keys))
 
 
 Entries = dict[str, Entry]

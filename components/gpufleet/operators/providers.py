@@ -14,12 +14,13 @@ from gpufleet.kube.cluster import Locator
 from gpufleet.kube.errors import is_blip
 from gpufleet.kube.login import explain_failure
 from gpufleet.operators import helm, ledger
-from gpufleet.operators.claims import KILLED, move_in, release_in_the_way
+from gpufleet.operators.claims import move_in, release_in_the_way
 from gpufleet.operators.removal import move_out
 from gpufleet.operators.sharing import relabel_nodes
 from gpufleet.operators.tenancy import Tenancy, dependants
 
 _RETRY_SECONDS = 60
+_GONE_VARIABLE = "PULUMI_K8S_DELETE_UNREACHABLE"
 
 
 class _OnCluster(ResourceProvider):
@@ -47,7 +48,7 @@ class InstallationProvider(_OnCluster):
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         found = super().diff(_id, olds, news)
-        unfinished = news["interrupted"] or KILLED in news["releases"].values()
+        unfinished = news["interrupted"] or not helm.UNFINISHED.isdisjoint(news["releases"].values())
         return DiffResult(changes=found.changes or unfinished, replaces=found.replaces)
 
     def create(self, props: Props) -> CreateResult:
@@ -103,7 +104,7 @@ def _begin_destroy(api: KubeApi, tenancy: Tenancy) -> None:
     entries = ledger.read(api)
     # The ledger, not our inputs: an update that handed the operators over may have failed before it reached the guard.
     installs = entries[tenancy.name].installs if tenancy.name in entries else ()
-    if needed_by := dependants(api, tenancy, installs, entries, tenancy.digest):
+    if needed_by := dependants(api, tenancy, installs, entries):
         modes = " and ".join(f"`{part.path}.mode`" for part in tenancy.parts(installs))
         fix = f"To leave the operators to them, set {modes} to `existing`, run `pulumi up`, then destroy."
         raise Refusal(error("operators-in-use", "operators", f"They are needed by {' and '.join(needed_by)}.", fix))
@@ -125,20 +126,21 @@ def _close_releases(api: KubeApi, tenancy: Tenancy) -> None:
 
 def _attempt(props: Props, headline: str, work: Callable[[KubeApi], None], deleting: bool = False) -> None:
     server = ""
+    footer = ""
+
+    def once() -> Done[None]:
+        nonlocal server
+        try:
+            api = KubeApi(Locator.from_inputs(props["locator"]))  # the context may have gone with its cluster
+            server = api.server
+            work(api)
+        except KubeError as failure:
+            if not (deleting and failure.status is None and os.environ.get(_GONE_VARIABLE, "").lower() == "true"):
+                raise
+            say(f"Taking the cluster to be gone, as {_GONE_VARIABLE} says: {failure}")
+        return Done(None)
+
     try:
-        api = KubeApi(Locator.from_inputs(props["locator"]))
-        server = api.server
-        gone_is_fine = deleting and os.environ.get("PULUMI_K8S_DELETE_UNREACHABLE", "").lower() == "true"
-
-        def once() -> Done[None]:
-            try:
-                work(api)
-            except KubeError as failure:
-                if not (gone_is_fine and failure.status is None):
-                    raise
-                say(f"Taking the cluster to be gone, as PULUMI_K8S_DELETE_UNREACHABLE says: {failure}")
-            return Done(None)
-
         return wait_for(once, _RETRY_SECONDS, is_blip=is_blip, report=lambda _: None)
     except Refusal as refusal:
         findings = refusal.findings
@@ -146,7 +148,9 @@ def _attempt(props: Props, headline: str, work: Callable[[KubeApi], None], delet
         failure = stopped.blip if isinstance(stopped, TimedOut) else stopped
         if isinstance(failure, KubeError):
             findings = [explain_failure(failure, server)]
+            if deleting and failure.status is None:
+                footer = f"If the cluster no longer exists, run this again with {_GONE_VARIABLE}=true."
         else:
             fix = "`kubectl describe` shows the finalizer that holds it. Once it has gone, run this again."
             findings = [error("uninstall-stuck", "operators", str(stopped), fix)]
-    raise GateFailed(headline, findings) from None
+    raise GateFailed(headline, findings, footer) from None

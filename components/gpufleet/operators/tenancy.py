@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
-from gpufleet.health.objects import carries, counted, holds, is_leaving, labels_of, name_of, some
+from gpufleet.health.objects import carries, counted, holds, is_leaving, labels_of, name_of, namespace_of, some
 from gpufleet.kube.api import NODE, KubeApi, Object
 from gpufleet.operators.ledger import Entries, Entry, now
-from gpufleet.operators.parts import CLUSTER_QUEUE, PARTS, STACK_LABEL, Part
+from gpufleet.operators.parts import CLUSTER_QUEUE, PARTS, STACK_LABEL, WORKLOAD, Part
 from gpufleet.pools import EPHEMERAL_LABEL, POOL_LABEL
 
 _GPU_NODE_LABELS = (POOL_LABEL, "nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
@@ -51,28 +51,30 @@ class Tenancy:
         return [part for key, part in PARTS[self.platform].items() if key in keys]
 
 
-def dependants(api: KubeApi, tenancy: Tenancy, keys: Collection[str], entries: Entries, installer: str) -> list[str]:
-    """Who would break if these parts went, but for this stack and their `installer`, which are both leaving."""
-    leaving = (tenancy.digest, installer)
-    found = [
-        f"the stack {entry.stack}" for entry in entries.values() if entry.digest not in leaving and entry.needs(keys)
-    ]
-    if {"nfd", "gpu"} & set(keys) and (
-        nodes := [node for node in api.list(NODE) if _is_anothers(node, tenancy, leaving)]
-    ):
+def dependants(api: KubeApi, tenancy: Tenancy, keys: Collection[str], entries: Entries) -> list[str]:
+    """Who else would break if these parts went."""
+    others = [entry for entry in entries.values() if entry.digest != tenancy.digest]
+    found = [f"the stack {entry.stack}" for entry in others if entry.needs(keys)]
+    if {"nfd", "gpu"} & set(keys) and (nodes := [node for node in api.list(NODE) if _is_anothers(node, tenancy)]):
         found.append(f"{counted(len(nodes), 'other GPU node')} ({some(map(name_of, nodes))})")
     if "kueue" in keys:
-        queues = [queue for queue in api.list(CLUSTER_QUEUE) if labels_of(queue).get(STACK_LABEL) not in leaving]
+        queues = [queue for queue in api.list(CLUSTER_QUEUE) if labels_of(queue).get(STACK_LABEL) != tenancy.digest]
         found += [f"the ClusterQueue {name_of(queue)}" for queue in queues]
+        # Only Kueue clears their finalizers, so its CRDs would never finish being deleted.
+        found += sorted(f"the jobs in {namespace_of(workload)}" for workload in unfinished_workloads(api))
     return list(dict.fromkeys(found))
 
 
-def _is_anothers(node: Object, tenancy: Tenancy, leaving: tuple[str, ...]) -> bool:
+def unfinished_workloads(api: KubeApi) -> list[Object]:
+    return [workload for workload in api.list(WORKLOAD) if not holds(workload, "Finished")]
+
+
+def _is_anothers(node: Object, tenancy: Tenancy) -> bool:
     labels = labels_of(node)
     if is_leaving(node) or not any(label in labels for label in _GPU_NODE_LABELS):
         return False
     if EPHEMERAL_LABEL in labels and not holds(node, "Ready"):
         return False  # a run that still needs its nodes is in the ledger
     if marks := [labels[label] for label in _NODE_MARKS if label in labels]:
-        return not any(mark.startswith(leaving) for mark in marks)
+        return not any(mark.startswith(tenancy.digest) for mark in marks)
     return not any(carries(node, selector) for selector in (*tenancy.pools, *tenancy.adopted_pools))
