@@ -49,9 +49,11 @@ def preflight(fleet, installed, version=None, stack=STACK):
     return [*operators_preflight.preflight(*arguments), *scheduler_preflight.preflight(*arguments)]
 
 
-def plan_on(fleet, installed, stack=STACK):
+def plan_on(fleet, installed, stack=STACK, version=None):
     """What the program registers on a cluster that has `installed`."""
-    return plan(fleet, replace(assume(parse(fleet).require(), stack), installed=installed), stack=stack)
+    survey = assume(parse(fleet).require(), stack)
+    cluster = replace(survey.cluster, version=version or survey.cluster.version)
+    return plan(fleet, replace(survey, cluster=cluster, installed=installed), stack=stack)
 
 
 def verdicts(findings):

@@ -180,6 +180,36 @@ def test_the_chart_mirror_is_a_folder_or_a_repository_and_never_gets_a_login(mon
     assert chart_source(chart)["chart"] == str(tmp_path / "a-1.0.0.tgz")
 
 
+def test_a_login_in_the_chart_mirrors_address_reaches_state_only_as_a_secret(monkeypatch):
+    monkeypatch.setenv("GPUFLEET_CHART_MIRROR", "https://ci:hush%2F1@mirror.example.com/charts")
+    chart = release(plan(oke()), "gpu-operator")
+    assert chart.get("repositoryOpts") == {
+        "repo": "https://mirror.example.com/charts",
+        "username": "ci",
+        "password": "hush/1",
+    }
+    assert "hush" not in json.dumps(chart.masked_inputs())
+
+
+@pytest.mark.parametrize(
+    ("openshift", "operand"),
+    [
+        ("4.14.9", {"image": "registry.redhat.io/openshift4/ose-node-feature-discovery:v4.14"}),
+        ("4.16.9", {"image": "registry.redhat.io/openshift4/ose-node-feature-discovery-rhel9:v4.16"}),
+        ("4.18.9", {}),
+        ("4.19.0", {"workerTolerations": [{"operator": "Exists"}]}),
+    ],
+)
+def test_nfds_operand_has_what_that_openshifts_operator_needs_and_knows(openshift, operand):
+    assert nfd_spec(setup_of(rosa(), version=openshift))["operand"] == operand
+
+
+@pytest.mark.parametrize("fleet", [oke, rosa])
+def test_a_device_plugin_config_in_values_is_neither_overwritten_nor_given_our_default(fleet):
+    setup = setup_of(fleet(operators={"gpu": {"values": {"devicePlugin": {"config": {"name": "mine"}}}}}))
+    assert gpu_settings(setup)["devicePlugin"]["config"] == {"name": "mine"}
+
+
 def test_the_channel_fits_the_cluster_and_stays_when_the_cluster_is_upgraded():
     old = setup_of(rosa(), version="4.16.9")
     assert old.gpu_version == "v26.3"

@@ -4,18 +4,21 @@ import socket
 
 import pytest
 
+from gpufleet.health.nodes import driver_of
 from gpufleet.health.waiting import GateFailed
 from gpufleet.kube.api import CLUSTER_POLICY, CONFIG_MAP, CRD, CSV, NAMESPACE, NODE, NVIDIA_DRIVER, POD, SUBSCRIPTION
 from gpufleet.operators import helm, ledger
-from gpufleet.operators.installed import discover_installed
+from gpufleet.operators.installed import Installed, discover_installed
 from gpufleet.operators.parts import CLUSTER_QUEUE, RESOURCE_FLAVOR
 from gpufleet.operators.providers import InstallationProvider, SharingLabelsProvider, UninstallGuardProvider
+from gpufleet.processes.child import capture
 from gpufleet.stack import Stack
 from tests.operators.fleets import (
     A10,
     EXISTING,
     G5,
     H100,
+    P4D,
     cluster_of,
     ephemeral,
     oke,
@@ -124,6 +127,15 @@ def test_edits_on_oke_restart_no_driver_and_destroy_leaves_nothing(cluster):
     run.up(oke({"serve": big}, operators={"nfd": {"adopt": True}, "gpu": {"adopt": True}}))
     assert (driver_pods(c), c.gpus()) == (before, 8)
 
+    # Only `rolling` reloads a running node's driver, and the preview says so. It also resumes a killed upgrade.
+    rolling = oke({"serve": {**big, "driver": 595}}, operators={"driverUpgrade": "rolling"})
+    assert ["evicts the GPU pods of 1 node" in finding.message for finding in run.findings(rolling)] == [True]
+    helm._restate(c.api, helm._records(c.api, "gpu-operator", "gpu-operator")[-1], "pending-upgrade", "Preparing")
+    run.up(rolling, skip=["node-feature-discovery"])
+    c.until(lambda: (driver_of(c.nodes()[0]), c.gpus()) == ("595.91.07", 8))
+    assert driver_pods(c) != before
+    assert run.findings(rolling) == []
+
     run.destroy()
     terminate(c, machines)
     assert c.rehearsal.leftovers() == []
@@ -157,7 +169,7 @@ def test_on_rosa_other_gpus_block_the_uninstall_and_one_operator_can_be_handed_o
     c.until(lambda: c.gpus() == len(ours))
 
 
-def test_two_ephemeral_runs_share_the_operators_and_the_last_one_out_removes_them(cluster):
+def test_two_ephemeral_runs_share_the_operators_and_each_removes_only_what_it_installed(cluster, capsys):
     template = rosa({"serve": {**G5, "timeSlices": 2}}, scheduler="kueue", teams={"ml": 1})
     first, second = ephemeral(template, "one"), ephemeral(template, "two")
     c = cluster(first)
@@ -177,11 +189,35 @@ def test_two_ephemeral_runs_share_the_operators_and_the_last_one_out_removes_the
     assert len(names(c, CLUSTER_QUEUE)) == 2
 
     one.destroy()
+    said = capsys.readouterr().out
+    assert "Left NFD and the GPU operator installed, for the stack gpufleet/two" in said
+    assert "`operators.nfd.adopt: true` and `operators.gpu.adopt: true`" in said
     c.settle()
     assert (driver_pods(c), c.gpus(), len(names(c, CLUSTER_QUEUE))) == (before, 2, 1)
     terminate(c, machines)
     two.destroy()
-    assert c.rehearsal.leftovers() == []
+    assert "Uninstalling" not in capsys.readouterr().out
+    assert (names(c, SUBSCRIPTION), names(c, CLUSTER_QUEUE)) == (["gpu-operator-certified", "nfd"], [])
+    assert helm.release_status(c.api, "kueue-system", "kueue") == "deployed"
+    assert ledger.read(c.api) == {}
+    assert Run(c).findings(rosa(operators={"nfd": {"adopt": True}, "gpu": {"adopt": True}})) == []
+
+    for command in (line.split() for line in said.splitlines() if line.startswith("  ")):
+        done = capture([*command, *(["--wait=false"] if "namespace" in command else [])])
+        assert (done.returncode, "No resources found" in done.stdout) == (0, False), (command, done.stderr)
+    c.until(lambda: c.rehearsal.leftovers() == [])
+    assert (names(c, CSV), names(c, NVIDIA_DRIVER)) == ([], [])
+
+
+def test_nfd_runs_on_an_openshift_whose_operator_needs_an_image_and_takes_no_tolerations(cluster):
+    fleet = rosa({"serve": {**P4D, "mig": "1g.5gb"}})
+    c = cluster(fleet, {"rosa": {"version": "4.16.9"}})
+    c.install(resources=plan_on(fleet, Installed(), version="4.16.9"))
+    [machine] = c.launch()
+    c.until(lambda: c.gpus("serve", "nvidia.com/mig-1g.5gb") == 56)
+    # As ROSA does when the pool loses its `mig`.
+    c.api.patch(NODE, machine.node_name, {"metadata": {"labels": {"nvidia.com/mig.config": None}}})
+    c.until(lambda: c.gpus("serve") == 8)
 
 
 def test_a_team_that_leaves_loses_its_queue_and_keeps_its_namespace(cluster):
@@ -192,7 +228,10 @@ def test_a_team_that_leaves_loses_its_queue_and_keeps_its_namespace(cluster):
     run.up({**fleet, "teams": {"a": 1}}, skip=["Release", "Namespace", "Queue", "Flavor"])
     c.until(lambda: names(c, CLUSTER_QUEUE) == ["a"])
     assert (len(names(c, RESOURCE_FLAVOR)), bool(c.api.get(NAMESPACE, "b"))) == (2, True)
-    assert verdicts(run.findings(oke(operators=EXISTING)))[-1] == ("error", "team-namespaces", "scheduler")
+    assert verdicts(run.findings(oke(operators=EXISTING)))[-2:] == [
+        ("error", "team-namespaces", "scheduler"),
+        ("warning", "uninstall", "scheduler"),
+    ]
 
 
 def test_case_9_a_release_that_a_killed_run_left_is_named_then_imported_or_swept(cluster):
@@ -237,10 +276,11 @@ def test_a_cluster_that_is_gone_fails_an_uninstall_unless_pulumi_is_told_so(clus
         closed.bind(("127.0.0.1", 0))
         inputs["locator"] = {"server": f"https://127.0.0.1:{closed.getsockname()[1]}"}
         monkeypatch.setattr("gpufleet.operators.providers._RETRY_SECONDS", 0)
-        with pytest.raises(GateFailed, match="Could not reach"):
+        with pytest.raises(GateFailed, match=r"(?s)Could not reach.*PULUMI_K8S_DELETE_UNREACHABLE=true"):
             InstallationProvider().delete("id", inputs)
         monkeypatch.setenv("PULUMI_K8S_DELETE_UNREACHABLE", "true")
         InstallationProvider().delete("id", inputs)
+    InstallationProvider().delete("id", {**inputs, "locator": {"context": "removed-with-its-cluster"}})
 
 
 STANDALONE = """

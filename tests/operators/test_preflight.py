@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 
 from gpufleet.operators import ledger
+from gpufleet.operators.drivers import Drivers
 from gpufleet.operators.installed import Installed
 from gpufleet.operators.sharing import plugin_configs
+from gpufleet.operators.values import gpu_settings
 from tests.operators.fleets import (
     A10,
     EXISTING,
@@ -42,15 +44,27 @@ def running(tolerations=({"operator": "Exists"},), **spec):
 
 def ours_on(fleet, **labels):
     """The cluster after an update of `fleet`, with one node of its pool `serve`."""
-    [plan] = setup_of(fleet).plans
+    setup = setup_of(fleet)
+    [plan], defaults = setup.plans, {"kernelModuleType": "auto", "usePrecompiled": False}
     served = {"nvidia.com/gpu.deploy.driver": "true", "nvidia.com/gpu-operator.driver.owner": "gpufleet-serve"}
     return replace(
-        running(driver={"useNvidiaDriverCRD": True}),
+        running(driver={**gpu_settings(setup)["driver"], "useNvidiaDriverCRD": Drivers(setup).per_pool}),
         holders={"nfd": OURS, "gpu": OURS},
         releases={"nfd": "deployed", "gpu": "deployed"},
         nodes=[body("Node", "n1", labels={**plan.labels, **served, **labels})],
-        drivers=[body("NVIDIADriver", "gpufleet-serve", spec={"version": "580.173.02"})],
+        drivers=[body("NVIDIADriver", name, spec=defaults | spec) for name, spec in Drivers(setup).specs().items()],
     )
+
+
+def with_values(fleet, key, values, pools=None, **operators):
+    return fleet(pools, operators={key: {"values": values}, **operators})
+
+
+ROLLING = {"driverUpgrade": "rolling"}
+ONE_DRIVER = {"driver": {"nvidiaDriverCRD": {"enabled": False}}}
+UNDER_DEFAULT = {"nvidia.com/gpu-operator.driver.owner": "default"}
+ADOPTED = {"serve": {**G5, "adopt": True}}
+HAND_MADE = {"nvidia.com/gpu.deploy.driver": "true", "node.kubernetes.io/instance-type": "g5.xlarge", **UNDER_DEFAULT}
 
 
 @pytest.mark.parametrize(
@@ -59,6 +73,10 @@ def ours_on(fleet, **labels):
         (oke(), Installed()),
         (rosa(), Installed()),
         (oke({"serve": {**A10, "taints": "a:NoExecute"}, "more": ROCE}), ours_on(oke())),
+        (oke(operators=ROLLING), ours_on(oke(), **{"nvidia.com/cuda.driver-version.full": "580.173.02"})),
+        (rosa({"learn": {**G5, "renamedFrom": "serve"}}, operators=ROLLING), ours_on(rosa(operators=ROLLING))),
+        (rosa({"a": {**G5, "adopt": True}}), replace(ours_on(rosa()), nodes=[body("Node", "n", labels=HAND_MADE)])),
+        (oke(), Installed(drivers=[body("NVIDIADriver", "theirs", spec={"nodeSelector": {"team": "other"}})])),
         (oke(operators=EXISTING), running()),
         (ephemeral(oke(), "run"), running()),
         (rosa({"a": {**P4D, "mig": "1g.5gb"}}, operators={**EXISTING, "migStrategy": "single"}), running()),
@@ -190,6 +208,158 @@ CASES = {
         None,
         "error",
         "nvidiaDriverCRD.enabled: false",
+    ),
+    "leaving the fallback, which no upgrade policy slows": (
+        oke(operators=ROLLING),
+        ours_on(oke(), **UNDER_DEFAULT),
+        None,
+        "warning",
+        "at once",
+    ),
+    "adopting a pool with a driver of its own": (
+        rosa({"a": {**G5, "adopt": True, "driver": 580}}),
+        replace(ours_on(rosa()), nodes=[body("Node", "n", labels=HAND_MADE)]),
+        None,
+        "error",
+        "no `driver`",
+    ),
+    "dropping renamedFrom": (
+        rosa({"learn": {**G5, "name": "serve"}}),
+        ours_on(rosa()),
+        None,
+        "error",
+        "renamedFrom: serve",
+    ),
+    "a rolling driver for an adopted pool": (
+        rosa(ADOPTED, operators={**ROLLING, "driver": 595}),
+        ours_on(rosa(ADOPTED), **UNDER_DEFAULT),
+        None,
+        "warning",
+        "evicts",
+    ),
+    "a rolling driver in the ClusterPolicy": (
+        with_values(oke, "gpu", ONE_DRIVER, driver=595, **ROLLING),
+        ours_on(with_values(oke, "gpu", ONE_DRIVER)),
+        None,
+        "warning",
+        "evicts",
+    ),
+    "rolling on, with a node that was left behind": (
+        oke(operators=ROLLING),
+        ours_on(oke(), **{"nvidia.com/cuda.driver-version.full": "535.309.01"}),
+        None,
+        "warning",
+        "kept an earlier one",
+    ),
+    "a rolling driver's registry": (
+        oke(operators={**ROLLING, "registry": "mirror.example.com"}),
+        ours_on(oke(operators=ROLLING)),
+        None,
+        "warning",
+        "another repository. The operator evicts",
+    ),
+    "a rolling driver's dropped value": (
+        oke(operators=ROLLING),
+        ours_on(with_values(oke, "gpu", {"driver": {"args": ["-a"]}}, **ROLLING)),
+        None,
+        "warning",
+        "another args.",
+    ),
+    "a new operator under rolling": (
+        rosa(operators={**ROLLING, "gpu": {"version": "v26.7"}}),
+        replace(ours_on(rosa()), subscriptions={"gpu": body("Subscription", "g", spec={"channel": "v26.3"})}),
+        None,
+        "warning",
+        "from v26.3 to v26.7",
+    ),
+    "autoUpgrade in values": (
+        with_values(oke, "gpu", {"driver": {"upgradePolicy": {"autoUpgrade": True}}}),
+        Installed(),
+        None,
+        "error",
+        "driverUpgrade",
+    ),
+    "no upgrade policy, which means an automatic one": (
+        with_values(rosa, "gpu", {"driver": {"upgradePolicy": None}}),
+        Installed(),
+        None,
+        "error",
+        "driverUpgrade",
+    ),
+    "a second default driver": (
+        oke(),
+        Installed(drivers=[body("NVIDIADriver", "old", spec={"default": True})]),
+        None,
+        "error",
+        "delete nvidiadriver old",
+    ),
+    "a driver for every node": (
+        rosa(),
+        Installed(drivers=[body("NVIDIADriver", "gpu-driver", spec={"nodeSelector": {}})]),
+        None,
+        "error",
+        "nodes of `serve`",
+    ),
+    "R535 on Ubuntu 24.04": (
+        oke({"a": {**A10, "driver": 535, "os": "ubuntu-24.04"}}),
+        Installed(),
+        None,
+        "error",
+        "580.173.02",
+    ),
+    "NoExecute before OpenShift 4.19": (
+        rosa({"a": {**G5, "taints": "a:NoExecute"}}),
+        Installed(),
+        "4.18.7",
+        "error",
+        "Use NoSchedule",
+    ),
+    "labels that name the device": (
+        with_values(
+            oke, "nfd", {"worker": {"config": {"sources": {"pci": {"deviceLabelFields": ["vendor", "device"]}}}}}
+        ),
+        Installed(),
+        None,
+        "error",
+        "[vendor]",
+    ),
+    "labels for network cards alone": (
+        with_values(rosa, "nfd", {"workerConfig": {"configData": "sources: {pci: {deviceClassWhitelist: ['02']}}"}}),
+        Installed(),
+        None,
+        "error",
+        '"03"',
+    ),
+    "time slices beside another ConfigMap": (
+        with_values(oke, "gpu", {"devicePlugin": {"config": {"name": "mine"}}}, {"a": {**A10, "timeSlices": 2}}),
+        Installed(),
+        None,
+        "error",
+        "ConfigMap mine",
+    ),
+    "dropping the network operator": (
+        oke(),
+        Installed(holders={"network": OURS}),
+        None,
+        "warning",
+        "operators.network.mode: existing",
+    ),
+    "dropping Run:ai": (
+        oke(),
+        Installed(holders={"runai": OURS, "kueue": THEIRS}),
+        None,
+        "warning",
+        "Run:ai, so this update uninstalls",
+    ),
+    "a Kueue too old for our queues": (
+        oke(scheduler={"kind": "kueue", "mode": "existing"}, teams={"a": 1}),
+        Installed(
+            controllers={"kueue": body("Deployment", "kueue-controller-manager")},
+            crds={"clusterqueues.kueue.x-k8s.io": {"spec": {"versions": [{"name": "v1beta1", "served": True}]}}},
+        ),
+        None,
+        "error",
+        "v1beta2",
     ),
     "a new MIG layout": (
         rosa({"serve": {**P4D, "mig": "1g.5gb"}}),

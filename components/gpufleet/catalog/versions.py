@@ -32,7 +32,6 @@ class OperatorRelease:
     kubernetes: tuple[Release, Release]
     openshift: tuple[Release, Release]  # what its bundle declares: OLM offers it on no other
     drivers: tuple[str, ...]  # its default first
-    systems: tuple[str, ...] = ("ubuntu-22.04", "ubuntu-24.04", "rhcos")
 
     @property
     def channel(self) -> str:
@@ -61,6 +60,7 @@ class VersionSet:
     kueue: Chart
     prometheus: Chart
     drivers: tuple[str, ...]  # one version of each branch, in order of preference
+    first_branches: Mapping[str, int]  # by OS, where NVIDIA builds no driver image of an older branch
     operators: tuple[OperatorRelease, ...]  # newest first
     runai: tuple[RunaiRelease, ...]
     vector_add_image: str
@@ -102,6 +102,7 @@ VERSION_SETS: Mapping[str, VersionSet] = {
         prometheus=Chart("kube-prometheus-stack", "88.5.3", "https://prometheus-community.github.io/helm-charts"),
         # R580 leads: it runs every GPU from Pascal to Blackwell, and is supported until June 2028 (R595: March 2027).
         drivers=("580.173.02", "595.91.07", "610.57.04", "535.309.01"),
+        first_branches={"ubuntu-24.04": 550},
         operators=(
             OperatorRelease(
                 (26, 7), ((1, 33), (1, 36)), ((4, 18), (4, 22)), ("595.91.07", "610.57.04", "580.173.02", "535.309.01")

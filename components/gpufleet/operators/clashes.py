@@ -8,7 +8,7 @@ from gpufleet.findings import Finding, error
 from gpufleet.health.objects import dig, name_of, namespace_of
 from gpufleet.kube.api import CLUSTER_POLICY, NVIDIA_DRIVER, Object
 from gpufleet.operators.claims import KILLED, release_in_the_way
-from gpufleet.operators.drivers import Drivers
+from gpufleet.operators.drivers import FALLBACK, Drivers, driver_name, selects
 from gpufleet.operators.parts import Part, crd_name
 from gpufleet.operators.removal import is_csv_of
 from gpufleet.operators.setup import Setup
@@ -21,7 +21,10 @@ def check(setup: Setup) -> Iterator[Finding]:
             continue
         if blocked := obstacle(setup, key, wanted):
             yield blocked
-        elif isinstance(wanted, OperatorSpec) and setup.on_openshift:
+            continue
+        if key == "gpu":
+            yield from _rival_drivers(setup)
+        if isinstance(wanted, OperatorSpec) and setup.on_openshift:
             yield from _olm(setup, setup.part(key), wanted)
         elif key == "gpu" and not (setup.holds(key) and key in setup.installed.releases):
             yield from _stale_crds(setup)
@@ -78,6 +81,24 @@ def _olm(setup: Setup, part: Part, wanted: OperatorSpec) -> Iterator[Finding]:
             message = f"{part.namespace} has the OperatorGroup {name_of(group)}, and OLM fails with a second one."
             fix = f"Run `oc delete operatorgroup {name_of(group)} -n {part.namespace}`."
             yield error("leftover-operator-group", part.path, message, fix)
+
+
+def _rival_drivers(setup: Setup) -> Iterator[Finding]:
+    """With two NVIDIADrivers for one node, or two defaults, the operator gives no new node a driver."""
+    ours = Drivers(setup).specs()
+    for driver in (driver for driver in setup.installed.drivers if name_of(driver) not in ours):
+        if dig(driver, "spec", "default"):
+            contested = "the default" if FALLBACK in ours else None
+        else:
+            keys = [plan.key for plan in setup.plans if driver_name(plan) in ours and selects(driver, plan)]
+            contested = f"for the nodes of `{keys[0]}`" if keys else None
+        if contested:
+            message = f"The NVIDIADriver {name_of(driver)} is {contested}, as is ours. The operator would obey neither."
+            fix = (
+                f"Once no job needs it, run `kubectl delete nvidiadriver {name_of(driver)}`. "
+                "Or keep it, with `operators.gpu.mode: existing`."
+            )
+            yield error("driver-conflict", "operators.gpu", message, fix)
 
 
 def _stale_crds(setup: Setup) -> Iterator[Finding]:

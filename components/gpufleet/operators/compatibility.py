@@ -15,19 +15,15 @@ from gpufleet.catalog.versions import (
     within,
 )
 from gpufleet.findings import Finding, error, unchecked, warning
-from gpufleet.health.objects import dig, taint_text, untolerated
-from gpufleet.kube.api import Object
 from gpufleet.operators.drivers import Drivers
 from gpufleet.operators.rdma import on_fabric
 from gpufleet.operators.setup import Setup
-from gpufleet.operators.values import nfd_values
 from gpufleet.pools import PoolPlan
 
 _VERSION = "operators.gpu.version"
 
 
 def check(setup: Setup) -> Iterator[Finding]:
-    yield from _tolerations(setup)
     if not setup.installs("gpu"):
         return
     known = setup.versions.operator(dotted(setup.gpu_release))
@@ -97,24 +93,6 @@ def _driver(
         )
         fix = f"Write `driver: {NCCL_TESTS_DRIVER_BRANCH}`, or give an older nccl-tests in `verify.fabricImage`."
         yield error("fabric-test-driver", path, message, fix)
-
-
-def blocking_taints(plan: PoolPlan, tolerations: list[Object]) -> str:
-    node = {"spec": {"taints": [taint.model_dump() for taint in plan.taints]}}
-    return ", ".join(map(taint_text, untolerated(node, tolerations)))
-
-
-def _tolerations(setup: Setup) -> Iterator[Finding]:
-    """A list in `values` replaces ours."""
-    lists = {"gpu": ("daemonsets.tolerations", dig(setup.operators.gpu.values, "daemonsets", "tolerations"))}
-    if not setup.on_openshift:
-        lists["nfd"] = ("worker.tolerations", dig(nfd_values(setup), "worker", "tolerations"))
-    for key, (where, written) in lists.items():
-        if not (setup.installs(key) and isinstance(written, list) and all(isinstance(item, dict) for item in written)):
-            continue
-        for plan in setup.plans:
-            if taints := blocking_taints(plan, written):
-                message = f"These replace ours and do not tolerate {taints}, so `{plan.key}` will advertise no GPU."
-                yield warning(
-                    "taint-tolerations", f"operators.{key}.values.{where}", message, "Add it, or remove the list."
-                )
+    if driver_branch(version[:3]) < (first := setup.versions.first_branches.get(plan.spec.os or "", 0)):
+        message = f"NVIDIA builds no image of driver {version} for {plan.spec.os}, which needs R{first} or later."
+        yield error("driver-fits-os", path, message, f'Write "{fitting[0]}", or `os: ubuntu-22.04`.')

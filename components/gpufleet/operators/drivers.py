@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet.catalog.versions import PREINSTALLED, driver_branch, mirrored
+from gpufleet.health.nodes import TYPE_LABEL
 from gpufleet.health.objects import dig
+from gpufleet.kube.api import Object
 from gpufleet.operators.merge import Values, merged, without_nulls
 from gpufleet.operators.parts import object_name
 from gpufleet.operators.setup import Setup
@@ -15,6 +17,8 @@ OWNER_LABEL = "nvidia.com/gpu-operator.driver.owner"  # on a node: the NVIDIADri
 FALLBACK = "default"
 _FALLBACK_SINCE = (26, 7)  # as is an upgrade policy for each NVIDIADriver
 _AUTO_MODULES_SINCE = 570
+# NFD and the operator add these to every GPU node.
+_ADDED_LATER = ("nvidia.com/gpu.", "feature.node.kubernetes.io/", "kubernetes.io/", "node-role.kubernetes.io/")
 # An NVIDIADriver inherits nothing from the ClusterPolicy, so `driver` values are copied to each.
 _SAME_KEYS = (
     "repository image imagePullPolicy imagePullSecrets kernelModuleType usePrecompiled rdma env args resources "
@@ -25,6 +29,12 @@ _SAME_KEYS = (
 def driver_name(plan: PoolPlan) -> str:
     # The operator puts the name, with the OS, into names and label values of at most 63 characters.
     return f"gpufleet-{object_name(plan.labels[POOL_LABEL], 22)}"
+
+
+def selects(driver: Object, plan: PoolPlan) -> bool:
+    """Whether a live NVIDIADriver's selector takes in the pool's nodes."""
+    labels, selector = {**plan.labels, TYPE_LABEL: plan.machine.name}, dig(driver, "spec", "nodeSelector") or {}
+    return all(labels.get(key) == value for key, value in selector.items() if not key.startswith(_ADDED_LATER))
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ class Drivers:
         if written == PREINSTALLED or dig(self.settings, "driver", "enabled") is False:
             return PREINSTALLED
         if not self.per_pool or (not plan.spec.driver and dig(operators.gpu.values, "driver", "version")):
-            return self._common_version
+            return self.common_version
         return self.setup.versions.driver(written, plan.machine) or str(written)
 
     def specs(self) -> dict[str, Values]:
@@ -69,11 +79,11 @@ class Drivers:
                 specs[driver_name(plan)] = self._spec(version, plan.spec.network != "standard") | selector
         from_chart = dig(self.settings, "driver", "nvidiaDriverCRD", "deployDefaultCR")
         if self.has_fallback and not from_chart and self.setup.operators.driver != PREINSTALLED:
-            specs[FALLBACK] = self._spec(self._common_version, on_fabric=False) | {"default": True}
+            specs[FALLBACK] = self._spec(self.common_version, on_fabric=False) | {"default": True}
         return specs
 
     @property
-    def _common_version(self) -> str:
+    def common_version(self) -> str:
         return str(dig(self.settings, "driver", "version") or self.setup.versions.driver(None))
 
     def _spec(self, version: str, on_fabric: bool) -> Values:

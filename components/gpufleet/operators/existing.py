@@ -7,7 +7,8 @@ from gpufleet.catalog.versions import PREINSTALLED, driver_fits
 from gpufleet.findings import Finding, error, unchecked, warning
 from gpufleet.health.objects import dig, name_of
 from gpufleet.kube.api import Object
-from gpufleet.operators.compatibility import blocking_taints
+from gpufleet.operators.drivers import selects
+from gpufleet.operators.overrides import blocking_taints
 from gpufleet.operators.rdma import on_fabric, shared_resource
 from gpufleet.operators.setup import Setup
 from gpufleet.operators.sharing import plugin_config, slices_in
@@ -15,8 +16,6 @@ from gpufleet.pools import GPU_RESOURCE, SLICING_LABEL, PoolPlan
 
 RULE = "existing-operator"
 _GPU_TAINT_ONLY = [{"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}]
-# NFD and the operator add these to every GPU node.
-_ADDED_LATER = ("nvidia.com/gpu.", "feature.node.kubernetes.io/", "kubernetes.io/", "node-role.kubernetes.io/")
 
 
 def check(setup: Setup) -> Iterator[Finding]:
@@ -176,9 +175,5 @@ def _no_driver(setup: Setup, path: str, message: str) -> Finding:
 
 
 def _serving(setup: Setup, plan: PoolPlan) -> Object | None:
-    labels = {**plan.labels, "node.kubernetes.io/instance-type": plan.machine.name}
-    for driver in sorted(setup.installed.drivers, key=lambda driver: bool(driver["spec"].get("default"))):
-        selector = driver["spec"].get("nodeSelector") or {}
-        if all(labels.get(key) == value for key, value in selector.items() if not key.startswith(_ADDED_LATER)):
-            return driver
-    return None
+    fallback_last = sorted(setup.installed.drivers, key=lambda driver: bool(dig(driver, "spec", "default")))
+    return next((driver for driver in fallback_last if driver.get("spec") and selects(driver, plan)), None)

@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pulumi
 from pulumi import dynamic
@@ -41,11 +42,25 @@ def chart_source(chart: Chart, login: Mapping[str, Any] | None = None) -> dict[s
     if mirror and "://" not in mirror:
         archive = Path(mirror, f"{chart.name}-{chart.version}.tgz")
         return {"chart": str(archive if archive.exists() else Path(mirror, chart.name)), "version": chart.version}
-    repository, login = (mirror, None) if mirror else (chart.repository, login)
+    repository, login = _without_login(mirror) if mirror else (chart.repository, login)
     if repository.startswith("oci://"):
         reference = f"{repository.rstrip('/').removesuffix(f'/{chart.name}')}/{chart.name}"
-        return {"chart": reference, "version": chart.version}
+        return {
+            "chart": reference,
+            "version": chart.version,
+            **({"repository_opts": login} if mirror and login else {}),
+        }
     return {"chart": chart.name, "version": chart.version, "repository_opts": {"repo": repository, **(login or {})}}
+
+
+def _without_login(url: str) -> tuple[str, dict[str, Any] | None]:
+    """State holds a repository's address in plain text."""
+    scheme, _, rest = url.partition("://")
+    credentials, _, address = rest.rpartition("@")
+    if not credentials:
+        return url, None
+    user, _, password = map(unquote, credentials.partition(":"))
+    return f"{scheme}://{address}", {"username": pulumi.Output.secret(user), "password": pulumi.Output.secret(password)}
 
 
 def tenancy_of(name: str, setup: Setup, parts: Mapping[str, PartSpec], installs: Sequence[str]) -> Tenancy:

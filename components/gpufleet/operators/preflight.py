@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpufleet.findings import Finding, unchecked
 from gpufleet.kube.cluster import Cluster
-from gpufleet.operators import changes, clashes, compatibility, existing
+from gpufleet.operators import changes, clashes, compatibility, existing, overrides
 from gpufleet.operators.installed import Installed
 from gpufleet.operators.setup import Setup
 from gpufleet.pools import plan_pools
@@ -18,6 +18,7 @@ def preflight(spec: FleetSpec, stack: Stack, cluster: Cluster, installed: Instal
 
 
 def findings(setup: Setup, was_read: bool) -> Iterator[Finding]:
+    yield from overrides.check(setup)
     yield from compatibility.check(setup)
     if not was_read:
         for key in setup.operators.parts:

@@ -2,11 +2,12 @@
 
 import yaml
 
-from gpufleet.catalog.versions import PREINSTALLED, mirrored
+from gpufleet.catalog.versions import PREINSTALLED, dotted, mirrored, release_of
+from gpufleet.health.objects import dig
 from gpufleet.operators.installed import MARKETPLACE
 from gpufleet.operators.merge import Values, at, merged, without_nulls
 from gpufleet.operators.setup import Setup
-from gpufleet.operators.sharing import CONFIG_MAP_NAME, UNSHARED, plugin_configs
+from gpufleet.operators.sharing import CONFIG_MAP_NAME, MIG_OFF, UNSHARED, plugin_configs
 
 # A list of the pools' taints would change with each new one, and roll the operands of every running pool.
 EVERY_TAINT = [{"operator": "Exists"}]
@@ -16,6 +17,9 @@ _NFD_WORKER = {
         "pci": {"deviceClassWhitelist": ["02", "0200", "0207", "0300", "0302"], "deviceLabelFields": ["vendor"]}
     }
 }
+# Red Hat's NFD operator comes in OpenShift's own versions.
+WORKER_TOLERATIONS_SINCE = (4, 19)
+_OWN_NFD_IMAGE_SINCE = (4, 17)
 _GPU_REPOSITORIES = {
     **dict.fromkeys(("operator", "validator", "devicePlugin", "gfd", "nodeStatusExporter"), "nvcr.io/nvidia"),
     **dict.fromkeys(("toolkit", "dcgmExporter"), "nvcr.io/nvidia/k8s"),
@@ -33,13 +37,28 @@ def nfd_values(setup: Setup) -> Values:
     return merged(ours, images, setup.operators.nfd.values)
 
 
+def takes_worker_tolerations(setup: Setup) -> bool:
+    """An older NodeFeatureDiscovery has no such field, and its workers tolerate every NoSchedule and no NoExecute."""
+    return (release_of(setup.cluster.version) or WORKER_TOLERATIONS_SINCE) >= WORKER_TOLERATIONS_SINCE
+
+
 def nfd_spec(setup: Setup) -> Values:
+    operand: Values = {"workerTolerations": EVERY_TAINT} if takes_worker_tolerations(setup) else {}
+    if (openshift := release_of(setup.cluster.version)) and openshift < _OWN_NFD_IMAGE_SINCE:
+        base = "-rhel9" if openshift >= (4, 15) else ""
+        operand["image"] = f"registry.redhat.io/openshift4/ose-node-feature-discovery{base}:v{dotted(openshift)}"
     ours = {
-        "operand": {"workerTolerations": EVERY_TAINT},
+        "operand": operand,
         "workerConfig": {"configData": yaml.safe_dump(_NFD_WORKER)},
         "prunerOnDelete": True,
     }
     return without_nulls(merged(ours, setup.operators.nfd.values))
+
+
+def own_plugin_config(setup: Setup) -> str | None:
+    """The ConfigMap that `values` give the device plugin in place of ours."""
+    name = dig(setup.operators.gpu.values, "devicePlugin", "config", "name")
+    return str(name) if name and name != CONFIG_MAP_NAME else None
 
 
 def gpu_settings(setup: Setup) -> Values:
@@ -47,6 +66,7 @@ def gpu_settings(setup: Setup) -> Values:
     operators = setup.operators
     written = [operators.driver, *(plan.spec.driver for plan in setup.plans)]
     version = setup.versions.driver(None if operators.driver == PREINSTALLED else operators.driver)
+    shares = own_plugin_config(setup) is None
     common = {
         "daemonsets": {"tolerations": EVERY_TAINT},
         "driver": {
@@ -58,8 +78,12 @@ def gpu_settings(setup: Setup) -> Values:
         },
         "mig": {"strategy": operators.mig_strategy},
         # A cloud VM cannot reset its GPU, which a change of MIG mode needs. Nothing else reboots a node.
-        "migManager": {"enabled": True, "env": [{"name": "WITH_REBOOT", "value": "true"}]},
-        "devicePlugin": {"config": {"name": CONFIG_MAP_NAME, "default": UNSHARED}},
+        "migManager": {
+            "enabled": True,
+            "env": [{"name": "WITH_REBOOT", "value": "true"}],
+            "config": {"default": MIG_OFF},  # without it, a node that loses its layout's label stays divided
+        },
+        "devicePlugin": {"config": {"name": CONFIG_MAP_NAME, "default": UNSHARED} if shares else {}},
         "dcgmExporter": {"enabled": True, "serviceMonitor": {"enabled": True}},
     }
     # NVIDIADrivers from the first day: moving to them later, for a pool that needs its own, restarts every driver.
@@ -70,7 +94,7 @@ def gpu_settings(setup: Setup) -> Values:
     chart = {
         "nfd": {"enabled": False},
         "driver": {"nvidiaDriverCRD": {"enabled": True, "deployDefaultCR": False}},
-        "devicePlugin": {"config": {"create": True, "data": plugin_configs(setup.plans)}},
+        "devicePlugin": {"config": {"create": True, "data": plugin_configs(setup.plans)} if shares else {}},
     }
     return merged(common, chart, mirrored_repositories(setup, _GPU_REPOSITORIES), operators.gpu.values)
 

@@ -6,6 +6,7 @@ from gpufleet.catalog.versions import dotted, release_of, span_text, within
 from gpufleet.findings import Finding, error, unchecked, warning
 from gpufleet.health.objects import dig, labels_of, name_of, namespace_of
 from gpufleet.kube.cluster import Cluster
+from gpufleet.operators.changes import uninstalls
 from gpufleet.operators.clashes import obstacle
 from gpufleet.operators.existing import absence
 from gpufleet.operators.installed import RUNAI_TLS_SECRET, Installed
@@ -19,6 +20,7 @@ from gpufleet.spec.scheduler import SchedulerSpec
 from gpufleet.stack import Stack
 
 _PREREQUISITE = "runai-prerequisite"
+_UNUSED = {None: ("kueue", "runai", "prometheus"), "kueue": ("runai", "prometheus"), "runai": ("kueue",)}
 _LIVE = "Run `gpufleet check --live`."
 
 
@@ -26,14 +28,16 @@ def preflight(spec: FleetSpec, stack: Stack, cluster: Cluster, installed: Instal
     """`installed` is None when the cluster was not read."""
     scheduler = spec.scheduler
     losses = [] if scheduler and scheduler.kind == "kueue" else list(_lost_namespaces(stack, installed or Installed()))
+    setup, was_read = Setup.of(cluster, stack, plan_pools(spec), spec, installed), installed is not None
+    losses += uninstalls(setup, _UNUSED[scheduler.kind if scheduler else None])
     if scheduler is None:
         return losses
-    setup, was_read = Setup.of(cluster, stack, plan_pools(spec), spec, installed), installed is not None
     installing = setup.installs(scheduler.kind, scheduler)
     found: list[Finding | None] = [*losses, *_teams(Queues(setup, spec.teams), scheduler.adopt)]
     if was_read:
         blocked = obstacle(setup, scheduler.kind, scheduler) or _stale_kueue(setup, scheduler)
         found.append(blocked if installing else absence(setup, scheduler.kind))
+        found.append(_old_kueue(setup) if spec.teams and not installing else None)
     elif not installing:
         message = f"Assumed that the cluster has {setup.part(scheduler.kind).title}."
         found.append(unchecked("existing-operator", "scheduler.mode", message, _LIVE))
@@ -57,6 +61,14 @@ def _stale_kueue(setup: Setup, scheduler: SchedulerSpec) -> Finding | None:
         return None
     fix = "Delete each that `kubectl get crd -o name | grep kueue.x-k8s.io` lists. Any old queues go with them."
     return error("stale-crd", "scheduler", f"The CRD {name} is left from an earlier install of Kueue.", fix)
+
+
+def _old_kueue(setup: Setup) -> Finding | None:
+    crd, needed = setup.installed.crds.get(crd_name(CLUSTER_QUEUE)), CLUSTER_QUEUE.api_version.partition("/")[2]
+    if crd is None or any(each["name"] == needed and each["served"] for each in crd["spec"]["versions"]):
+        return None
+    message = f"The cluster's Kueue does not serve {CLUSTER_QUEUE.api_version}, in which the teams' queues are written."
+    return error("existing-operator", "scheduler.mode", message, f"Upgrade it to {setup.versions.kueue.version}.")
 
 
 def _lost_namespaces(stack: Stack, installed: Installed) -> Iterator[Finding]:
