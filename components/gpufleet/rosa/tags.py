@@ -6,6 +6,7 @@ from gpufleet.findings import Finding, error, unchecked
 from gpufleet.rosa.facts import RosaCluster
 from gpufleet.rosa.ownership import NAME_TAG
 from gpufleet.spec.rules.rosa import MOST_TAGS
+from gpufleet.stack import POOL_TAG, STACK_TAG
 
 _HCP_OWN_TAGS = 8
 
@@ -24,7 +25,7 @@ def tag_findings(path: str, name: str, tags: Mapping[str, str], cluster: RosaClu
     if spaced and not any(" " in text for text in accepted):
         message = f"HCP has been seen to refuse a space in a tag, and {', '.join(map(repr, spaced))} has one."
         yield doubt("rosa-tags", where, message, f"Write `-` for it, in `owner` or `tags`.{or_rename}")
-    count = len({*tags, NAME_TAG, *cluster.tag_keys}) + _HCP_OWN_TAGS
+    count = len({*tags, NAME_TAG, POOL_TAG, STACK_TAG, *cluster.tag_keys}) + _HCP_OWN_TAGS
     if count > max(MOST_TAGS, len(live.tags) if live else 0):
         message = f"With the cluster's and ROSA's own, the pool has {count} tags, and HCP may allow only {MOST_TAGS}."
         yield doubt("rosa-tags", where, message, f"Remove {count - MOST_TAGS}.{or_rename}")
