@@ -31,14 +31,13 @@ def command(
     file = read_stack_file(found.path)
     file.parse().require()
 
-    from gpufleet_policies.folder import CONFIG_FILE
+    from gpufleet_cli.review.inputs import default_policy_config
     from gpufleet_sandbox.rehearsal import Scene
     from gpufleet_sandbox.session import run_session
     from gpufleet_sandbox.tools import SandboxError
     from gpufleet_sandbox.world import parse_world, read_world
 
     identity = found.stack(file)
-    limits = found.project.file.with_name(CONFIG_FILE) if found.project else None
     scene = Scene(
         file.fleet,
         read_world(world) if world else parse_world(None),
@@ -47,7 +46,7 @@ def command(
         tuple(identity.secrets),
     )
     try:
-        status = run_session(scene, argv or [], limits if limits and limits.is_file() else None)
+        status = run_session(scene, argv or [], default_policy_config(found))
     except SandboxError as failure:
         print(failure, file=sys.stderr)
         status = 2

@@ -21,7 +21,10 @@ import json, os, subprocess, sys
 def kubectl(*argv):
     done = subprocess.run(["kubectl", *argv], capture_output=True, text=True)
     return done.stdout + done.stderr
+kubectl("wait", "resourcequota", "--all", "--for=jsonpath={.status.used}", "--timeout=120s")
+greedy = {"spec": {"containers": [{"name": "a", "image": "sleep", "resources": {"limits": {"nvidia.com/gpu": 2}}}]}}
 print(json.dumps({
+    "greedy": kubectl("run", "greedy", "--image=sleep", f"--overrides={json.dumps(greedy)}"),
     "env": dict(os.environ),
     "outputs": json.load(open(os.environ["GPUFLEET_OUTPUTS"])),
     "pod": kubectl("run", "plain", "--image=sleep"),
@@ -42,6 +45,7 @@ def test_a_failing_command_sees_only_its_namespace_and_leaves_nothing(rehearse):
     seen = json.loads(done.stdout)
     assert seen["outputs"]["pools"]["nvidia-gpu-pool"]["vectorAdd"] == "passed"
     assert "created" in seen["pod"] and "violates PodSecurity" in seen["privileged"]
+    assert "exceeded quota" in seen["greedy"]
     assert "forbidden" in seen["nodes"] and "forbidden" in seen["secrets"]
     assert not {"AWS_SECRET_ACCESS_KEY", "OCM_CONFIG", "PULUMI_CONFIG_PASSPHRASE"} & seen["env"].keys()
     assert "the state is on this runner" in done.stderr and "gpufleet@v" in done.stderr
