@@ -66,6 +66,12 @@ def test_a_half_made_replacement_takes_the_old_ones_place(recover, old, records)
     assert [(one["id"], one.get("delete")) for one in done.state.resources] == records
 
 
+def test_tags_may_be_a_list(recover):
+    group = {**network("a"), "inputs": {"tags": [{"key": "pool", "value": "a", "propagateAtLaunch": True}]}}
+
+    assert recover([], [group], lambda: {"id-b": live("b"), "id-a": live("a")}).found[0]["id"] == "id-a"
+
+
 def test_a_cloud_that_does_not_answer_is_not_taken_for_an_empty_one(recover):
     def refuse():
         raise Refusal(error("oci-login", "oci", "OCI did not accept the login.", "Log in."))

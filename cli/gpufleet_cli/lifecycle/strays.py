@@ -21,6 +21,8 @@ def cloud_stray(record: Record, tagged: Mapping[str, Mapping[str, str]], taken: 
     """`tagged` gives each live resource's tags by id, and its name under the empty key."""
     inputs = plain(record.get("inputs") or {})
     tags, name = inputs.get("freeformTags") or inputs.get("tags") or {}, inputs.get("displayName") or inputs.get("name")
+    if isinstance(tags, list):  # as an Auto Scaling group has them
+        tags = {tag["key"]: tag["value"] for tag in tags}
     free = {id: live for id, live in tagged.items() if id not in taken and (not name or live.get("", name) == name)}
     alike = [id for id, live in free.items() if tags.items() <= live.items()]
     # Someone may have edited a tag since, so the name and the pool's key will also do.
