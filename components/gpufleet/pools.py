@@ -21,6 +21,7 @@ DRIVER_LABEL = "nvidia.com/gpu.deploy.driver"
 
 GPU_RESOURCE = "nvidia.com/gpu"
 GPU_TAINT = Taint(key=GPU_RESOURCE, value="present", effect="NoSchedule")
+_OKE_PREEMPTIBLE = Taint(key="oci.oraclecloud.com/oke-is-preemptible", effect="NoSchedule")
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,13 @@ class PoolPlan:
         return self._labels(MIG_LABEL, SLICING_LABEL)
 
     @property
+    def node_taints(self) -> tuple[Taint, ...]:
+        """`taints`, and any that the cloud adds by itself."""
+        return (*self.taints, _OKE_PREEMPTIBLE) if self.spec.spot and self.machine.cloud == "oci" else self.taints
+
+    @property
     def tolerations(self) -> list[dict[str, str]]:
-        return [{"key": taint.key, "operator": "Exists", "effect": taint.effect} for taint in self.taints]
+        return [{"key": taint.key, "operator": "Exists", "effect": taint.effect} for taint in self.node_taints]
 
     def _labels(self, *keys: str) -> dict[str, str]:
         return {key: self.labels[key] for key in keys if key in self.labels}

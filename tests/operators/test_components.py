@@ -248,6 +248,20 @@ def test_runai_3_gets_its_token_and_the_paid_charts_login_as_secrets(monkeypatch
     assert only(resources, "Secret", "runai-reg-creds") in ancestors(resources, chart)
 
 
+def test_a_pull_secret_that_was_made_by_hand_is_used_and_never_owned():
+    stack = Stack("gpufleet", "test", {"runaiBootstrapToken": "t", "runaiNgcKey": "k"})
+    assert not of_type(plan_on(rosa(scheduler=RUNAI), Installed(runai_pull_secret_by_hand=True), stack), "Secret")
+
+
+def test_pods_tolerate_the_taint_that_oke_puts_on_spot_nodes_and_the_pool_does_not_ask_for_it():
+    [spot], [on_aws] = (
+        setup_of(oke({"a": {**A10, "spot": True}})).plans,
+        setup_of(rosa({"a": {**G5, "spot": True}})).plans,
+    )
+    assert [each["key"] for each in spot.tolerations] == ["nvidia.com/gpu", "oci.oraclecloud.com/oke-is-preemptible"]
+    assert (len(spot.taints), len(on_aws.tolerations)) == (1, 1)
+
+
 def test_runai_2_gets_its_lasting_credential_through_a_secret_and_not_helm():
     resources, chart = runai_plan("2.24.38")
     secret, control_plane = only(resources, "Secret", "control-plane"), chart.get("values", "controlPlane")

@@ -77,6 +77,7 @@ HAND_MADE = {"nvidia.com/gpu.deploy.driver": "true", "node.kubernetes.io/instanc
         (rosa({"learn": {**G5, "renamedFrom": "serve"}}, operators=ROLLING), ours_on(rosa(operators=ROLLING))),
         (rosa({"a": {**G5, "adopt": True}}), replace(ours_on(rosa()), nodes=[body("Node", "n", labels=HAND_MADE)])),
         (oke(), Installed(drivers=[body("NVIDIADriver", "theirs", spec={"nodeSelector": {"team": "other"}})])),
+        (with_values(oke, "gpu", {"driver": {"version": "580-custom"}}), Installed()),
         (oke(operators=EXISTING), running()),
         (ephemeral(oke(), "run"), running()),
         (rosa({"a": {**P4D, "mig": "1g.5gb"}}, operators={**EXISTING, "migStrategy": "single"}), running()),
@@ -293,6 +294,31 @@ CASES = {
         "error",
         "delete nvidiadriver old",
     ),
+    "a driver of our name": (
+        oke(),
+        Installed(drivers=[body("NVIDIADriver", "default", spec={"default": True})]),
+        None,
+        "error",
+        "of that name",
+    ),
+    "adopting the chart's default driver": (
+        oke(operators={"gpu": {"adopt": True}}),
+        replace(
+            ours_on(oke()),
+            nodes=[body("Node", "n", labels=HAND_MADE)],
+            drivers=[body("NVIDIADriver", "default", labels={"app.kubernetes.io/managed-by": "Helm"}, spec={})],
+        ),
+        None,
+        "error",
+        "deployDefaultCR: true",
+    ),
+    "their tolerations and OKE's spot taint": (
+        oke({"a": {**A10, "spot": True}}, operators=EXISTING),
+        running(),
+        None,
+        "error",
+        "oke-is-preemptible",
+    ),
     "a driver for every node": (
         rosa(),
         Installed(drivers=[body("NVIDIADriver", "gpu-driver", spec={"nodeSelector": {}})]),
@@ -428,6 +454,12 @@ def test_each_cause_draws_its_own_finding_and_no_other(case):
     [finding] = preflight(fleet, installed, version, WITH_TOKEN)
     assert finding.severity == severity
     assert advice in str(finding)
+
+
+def test_a_login_that_cannot_see_namespaces_may_make_none():
+    found = preflight(oke(scheduler="kueue", teams={"a": 1}), Installed(denied=["namespaces"]))
+    refused = [path for severity, rule, path in verdicts(found) if (severity, rule) == ("error", "cluster-access")]
+    assert refused == ["operators.nfd", "operators.gpu", "teams", "scheduler"]
 
 
 def test_a_cluster_that_was_not_read_is_unchecked_and_never_passed():

@@ -61,7 +61,12 @@ def _drivers(setup: Setup, policy: Object) -> Iterator[Finding]:
             users[name] = f"pools.{plan.key}.driver", nodes
     for driver in setup.installed.drivers:
         path, nodes = users.get(name_of(driver), ("", []))
-        if nodes and name_of(driver) in specs:
+        if not nodes or name_of(driver) not in specs:
+            continue
+        if labels_of(driver).get("app.kubernetes.io/managed-by") == "Helm":
+            keep = "Keep it with `driver.nvidiaDriverCRD.deployDefaultCR: true` in `operators.gpu.values`."
+            yield _restart(setup, "operators.gpu", "Replacing the chart's own NVIDIADriver", nodes, keep)
+        else:
             yield from _reload(setup, path, nodes, driver["spec"], specs[name_of(driver)])
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from gpufleet.catalog.chart_keys import known_keys
 from gpufleet.catalog.versions import release_of
 from gpufleet.findings import Finding, error
-from gpufleet.health.objects import dig, name_of, namespace_of
+from gpufleet.health.objects import dig, labels_of, name_of, namespace_of
 from gpufleet.kube.api import CLUSTER_POLICY, NVIDIA_DRIVER, Object
 from gpufleet.operators.claims import KILLED, release_in_the_way
 from gpufleet.operators.drivers import FALLBACK, Drivers, driver_name, selects
-from gpufleet.operators.parts import Part, crd_name
+from gpufleet.operators.parts import STACK_LABEL, Part, crd_name
 from gpufleet.operators.removal import is_csv_of
 from gpufleet.operators.setup import Setup
 from gpufleet.spec.operators import OperatorSpec, PartSpec
@@ -33,6 +33,8 @@ def check(setup: Setup) -> Iterator[Finding]:
 def obstacle(setup: Setup, key: str, wanted: PartSpec) -> Finding | None:
     """Why this stack may not install a part."""
     part, status = setup.part(key), setup.installed.releases.get(key)
+    if "namespaces" in setup.installed.denied:
+        return blind(part.path)
     holder, evidence = setup.installed.holders.get(key), setup.installed.evidence_of(key)
     if wanted.adopt and status and not setup.ephemeral:
         return None
@@ -55,6 +57,11 @@ def obstacle(setup: Setup, key: str, wanted: PartSpec) -> Finding | None:
         message = f"The cluster already has {part.title} ({evidence}), and can have only one."
         return error("already-installed", part.path, message, f"{use_it} Or uninstall it first.")
     return None
+
+
+def blind(path: str) -> Finding:
+    message = "Your login may not list namespaces, so the stack could take someone else's for its own, and delete it."
+    return error("cluster-access", path, message, "Grant it `list` on namespaces.")
 
 
 def _olm(setup: Setup, part: Part, wanted: OperatorSpec) -> Iterator[Finding]:
@@ -86,14 +93,17 @@ def _olm(setup: Setup, part: Part, wanted: OperatorSpec) -> Iterator[Finding]:
 def _rival_drivers(setup: Setup) -> Iterator[Finding]:
     """With two NVIDIADrivers for one node, or two defaults, the operator gives no new node a driver."""
     ours = Drivers(setup).specs()
-    for driver in (driver for driver in setup.installed.drivers if name_of(driver) not in ours):
-        if dig(driver, "spec", "default"):
-            contested = "the default" if FALLBACK in ours else None
+    for driver in setup.installed.drivers:
+        if name_of(driver) in ours:
+            taken_over = STACK_LABEL in labels_of(driver) or setup.holds("gpu") or setup.operators.gpu.adopt
+            contested = None if taken_over else "of that name"
+        elif dig(driver, "spec", "default"):
+            contested = "default" if FALLBACK in ours else None
         else:
             keys = [plan.key for plan in setup.plans if driver_name(plan) in ours and selects(driver, plan)]
             contested = f"for the nodes of `{keys[0]}`" if keys else None
         if contested:
-            message = f"The NVIDIADriver {name_of(driver)} is {contested}, as is ours. The operator would obey neither."
+            message = f"The cluster has the NVIDIADriver {name_of(driver)}, and the stack makes its own {contested}."
             fix = (
                 f"Once no job needs it, run `kubectl delete nvidiadriver {name_of(driver)}`. "
                 "Or keep it, with `operators.gpu.mode: existing`."

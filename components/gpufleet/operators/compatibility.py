@@ -34,7 +34,7 @@ def check(setup: Setup) -> Iterator[Finding]:
         yield from _platform(setup, known)
     drivers = Drivers(setup)
     for plan in setup.plans:
-        if (version := drivers.version(plan)) != PREINSTALLED and version[:3].isdecimal():
+        if (version := drivers.version(plan)) != PREINSTALLED and version.partition(".")[0].isdecimal():
             yield from _driver(setup, plan, version, known, drivers.per_pool)
 
 
@@ -87,12 +87,12 @@ def _driver(
         yield warning("untested-versions", path, message, f'Write "{tested}", or check that the image exists.')
     verify = plan.spec.verify
     tested_fabric = on_fabric(plan) and rdma_shape(plan.machine) and plan.spec.size.max > 1 and verify and verify.fabric
-    if tested_fabric and verify and not verify.fabric_image and driver_branch(version[:3]) < NCCL_TESTS_DRIVER_BRANCH:
+    if tested_fabric and verify and not verify.fabric_image and driver_branch(version) < NCCL_TESTS_DRIVER_BRANCH:
         message = (
             f"The fabric test's image needs driver R{NCCL_TESTS_DRIVER_BRANCH} or later, and the pool gets {version}."
         )
         fix = f"Write `driver: {NCCL_TESTS_DRIVER_BRANCH}`, or give an older nccl-tests in `verify.fabricImage`."
         yield error("fabric-test-driver", path, message, fix)
-    if driver_branch(version[:3]) < (first := setup.versions.first_branches.get(plan.spec.os or "", 0)):
+    if driver_branch(version) < (first := setup.versions.first_branches.get(plan.spec.os or "", 0)):
         message = f"NVIDIA builds no image of driver {version} for {plan.spec.os}, which needs R{first} or later."
         yield error("driver-fits-os", path, message, f'Write "{fitting[0]}", or `os: ubuntu-22.04`.')

@@ -45,6 +45,7 @@ MARKETPLACE = "openshift-marketplace"
 _PACKAGE_MANIFEST = Kind("packages.operators.coreos.com/v1", "PackageManifest", "packagemanifests")
 _INGRESS_CLASS = Kind("networking.k8s.io/v1", "IngressClass", "ingressclasses", namespaced=False)
 RUNAI_TLS_SECRET = "runai-cluster-domain-tls-secret"
+RUNAI_PULL_SECRET = "runai-reg-creds"
 # A chart puts its release's name before each of these.
 _CONTROLLERS = {
     "nfd": r"(.+-)?(nfd|node-feature-discovery)-(master|controller-manager)",
@@ -73,6 +74,7 @@ class Installed:
     nic_policy: Object | None = None
     ingress_classes: Sequence[str] = ()
     runai_tls: bool = False
+    runai_pull_secret_by_hand: bool = False
     queues: Sequence[Object] = ()  # Kueue's ClusterQueues and LocalQueues
     team_namespaces: Sequence[str] = ()
     # OLM's:
@@ -136,6 +138,7 @@ def discover_installed(api: KubeApi, cluster: Cluster, stack: Stack | None = Non
     crds = (read.one(CRD, crd_name(kind)) for kind in (CLUSTER_POLICY, NVIDIA_DRIVER, PROMETHEUS_RULE, CLUSTER_QUEUE))
     subscribed = [part for part in parts.values() if part.package]
     subscriptions = read.all(SUBSCRIPTION) if subscribed else []
+    pull_secret = read.one(SECRET, RUNAI_PULL_SECRET, "runai") if "runai" in namespaces else None
     on_oke = cluster.platform == "oke"
     return Installed(
         controllers=controllers,
@@ -155,6 +158,7 @@ def discover_installed(api: KubeApi, cluster: Cluster, stack: Stack | None = Non
         nic_policy=next(iter(read.all(NIC_POLICY)), None) if on_oke else None,
         ingress_classes=[name_of(found) for found in read.all(_INGRESS_CLASS)] if on_oke else (),
         runai_tls="runai" in namespaces and read.one(SECRET, RUNAI_TLS_SECRET, "runai") is not None,
+        runai_pull_secret_by_hand=pull_secret is not None and STACK_LABEL not in labels_of(pull_secret),
         queues=[*read.all(CLUSTER_QUEUE), *read.all(LOCAL_QUEUE)] if "kueue" in controllers else (),
         team_namespaces=[name for name, labels in labelled.items() if TEAM_LABEL in labels],
         subscriptions={

@@ -28,7 +28,7 @@ def check(setup: Setup) -> Iterator[Finding]:
 
 
 def blocking_taints(plan: PoolPlan, tolerations: list[Object]) -> str:
-    node = {"spec": {"taints": [taint.model_dump() for taint in plan.taints]}}
+    node = {"spec": {"taints": [taint.model_dump() for taint in plan.node_taints]}}
     return ", ".join(map(taint_text, untolerated(node, tolerations)))
 
 

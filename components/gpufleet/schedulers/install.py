@@ -13,6 +13,7 @@ from gpufleet.catalog.versions import RUNAI_PAID_REPOSITORY
 from gpufleet.health.operator_gate import OperatorGate
 from gpufleet.kube.access import ClusterAccess
 from gpufleet.operators.component import GpuOperators
+from gpufleet.operators.installed import RUNAI_PULL_SECRET
 from gpufleet.operators.installer import After, Installer, tenancy_of
 from gpufleet.operators.parts import (
     CLUSTER_QUEUE,
@@ -151,7 +152,8 @@ class GpuScheduler(pulumi.ComponentResource):
         to_control_plane: dict[str, Any] = {}
         if ngc_key := secrets.get(values.NGC_KEY):
             pull = {".dockerconfigjson": values.docker_config(ngc_key)}
-            after.append(self._secret(values.PULL_SECRET, "kubernetes.io/dockerconfigjson", pull))
+            if not setup.installed.runai_pull_secret_by_hand:  # as Run:ai's guide has people make it
+                after.append(self._secret(RUNAI_PULL_SECRET, "kubernetes.io/dockerconfigjson", pull))
             if chart.repository == RUNAI_PAID_REPOSITORY:  # the key goes to NVIDIA alone, never to a mirror
                 to_repository = {"username": values.NGC_USER, "password": pulumi.Output.secret(ngc_key)}
         if credential in secrets and credential == values.CLIENT_SECRET:

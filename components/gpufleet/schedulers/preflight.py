@@ -7,7 +7,7 @@ from gpufleet.findings import Finding, error, unchecked, warning
 from gpufleet.health.objects import dig, labels_of, name_of, namespace_of
 from gpufleet.kube.cluster import Cluster
 from gpufleet.operators.changes import uninstalls
-from gpufleet.operators.clashes import obstacle
+from gpufleet.operators.clashes import blind, obstacle
 from gpufleet.operators.existing import absence
 from gpufleet.operators.installed import RUNAI_TLS_SECRET, Installed
 from gpufleet.operators.parts import CLUSTER_QUEUE, STACK_LABEL, crd_name
@@ -80,6 +80,8 @@ def _lost_namespaces(stack: Stack, installed: Installed) -> Iterator[Finding]:
 
 def _teams(queues: Queues, adopt: bool) -> Iterator[Finding]:
     setup, plans = queues.setup, queues.setup.plans
+    if queues.teams and "namespaces" in setup.installed.denied:
+        yield blind("teams")
     for key in () if adopt else queues.teams:
         ours = (("", queues.namespace(key)), (queues.namespace(key), LOCAL_QUEUE_NAME))
         for queue in setup.installed.queues:

@@ -15,7 +15,6 @@ CLIENT_SECRET = "runaiClientSecret"
 BOOTSTRAP_TOKEN = "runaiBootstrapToken"
 NGC_KEY = "runaiNgcKey"
 NGC_USER = "$oauthtoken"
-PULL_SECRET = "runai-reg-creds"
 _FRAMEWORKS = (
     "batch/job pod deployment statefulset jobset.x-k8s.io/jobset leaderworkerset.x-k8s.io/leaderworkerset "
     "kubeflow.org/mpijob trainer.kubeflow.org/trainjob ray.io/rayjob ray.io/raycluster ray.io/rayservice "

@@ -91,8 +91,10 @@ def _flavors(spec: FleetSpec) -> Iterator[Finding]:
         message = f"A Kueue queue spans 1 to {_MOST_FLAVORS} pools, and the stack has {len(spec.pools)}."
         yield error("teams", "pools", message, "Change the pools, or remove `teams`.")
     for key, pool in spec.pools.items():
-        if len(pool.taints) + pool.gpu_taint > _MOST_TOLERATIONS:
-            message = f"A Kueue flavor tolerates at most {_MOST_TOLERATIONS} taints, the GPU taint among them."
+        if len(pool.taints) + pool.gpu_taint + bool(spec.oke and pool.spot) > _MOST_TOLERATIONS:
+            message = (
+                f"A Kueue flavor tolerates at most {_MOST_TOLERATIONS} taints, those of GPUs and OKE's spot among them."
+            )
             yield error("teams", f"pools.{key}.taints", message, "Remove some.")
 
 
