@@ -24,6 +24,30 @@ def test_shellcheck_and_kubernetes_both_leave_it_alone():
     assert "$$" not in SCRIPT  # which Kubernetes would turn into one
 
 
+@pytest.mark.parametrize(
+    ("interfaces", "uptime", "said"),
+    [(["eth0"], "300.5", ["slept", "eth0"]), ([], "86400.5", ["=ens300"])],
+)
+def test_a_new_node_waits_for_its_rdma_address_and_nccl_gets_an_interface_that_exists(
+    tmp_path, interfaces, uptime, said
+):
+    gid = tmp_path / "class/infiniband/mlx5_1/ports/1/gids/3"
+    for folder in (gid.parent, *(tmp_path / "class/net" / name for name in interfaces)):
+        folder.mkdir(parents=True)
+    for path, text in ((gid, "0000:0000"), *((tmp_path / name, uptime) for name in ("uptime", "key", "key.pub"))):
+        path.write_text(text)
+    stand_ins = f"awk() {{ echo ens300; }}; sleep() {{ echo slept; echo ffff:0ae0 > {gid}; }}\n"
+    preamble = SCRIPT.partition('if [[ "$JOB_COMPLETION_INDEX"')[0]
+    settings = {"NCCL_IB_HCA": "=mlx5_0,mlx5_1", "NCCL_IB_GID_INDEX": "3", "NCCL_SOCKET_IFNAME": "eth0"}
+    paths = dict.fromkeys(("KEYS", "TMPDIR", "SYSFS"), str(tmp_path)) | {"UPTIME": str(tmp_path / "uptime")}
+
+    printed = subprocess.check_output(
+        ["bash", "-c", f"{stand_ins}{preamble}echo $NCCL_SOCKET_IFNAME"], env=settings | paths, text=True, timeout=50
+    )
+
+    assert printed.split() == said
+
+
 @pytest.mark.parametrize("status", [0, 3])
 def test_pod_0_keeps_the_result_and_releases_pod_1_whatever_happens(tmp_path, status):
     for name, body in {**COMMANDS, "key": "", "key.pub": ""}.items():

@@ -10,6 +10,18 @@ echo "gpufleet-peer $(cat "$KEYS/key.pub")" >"$work/known_hosts"
 # MPI only starts the ranks, so it stays on TCP. The measurement is NCCL's.
 interface="$(awk '$2 == "00000000" { print $1; exit }' /proc/net/route)"
 export UCX_TLS=tcp UCX_NET_DEVICES="$interface" NCCL_DEBUG="${NCCL_DEBUG:-WARN}"
+# Only some images call the host's own interface eth0.
+sys="${SYSFS:-/sys}/class"
+[[ -e "$sys/net/${NCCL_SOCKET_IFNAME:-none}" ]] || export NCCL_SOCKET_IFNAME="=$interface"
+
+# OCI's agent gives the RDMA ports their addresses some minutes after a boot, and NCCL fails on a port without one.
+IFS=', ' read -ra adapters <<<"${NCCL_IB_HCA:-}"
+for adapter in "${adapters[@]}"; do
+  gid="$sys/infiniband/${adapter#=}/ports/1/gids/${NCCL_IB_GID_INDEX:-0}"
+  while [[ -e "$gid" ]] && ! grep -qs '[1-9a-f]' "$gid" && (($(cut -d. -f1 "${UPTIME:-/proc/uptime}") < 1800)); do
+    sleep 1
+  done
+done
 
 if [[ "$JOB_COMPLETION_INDEX" != 0 ]]; then
   # An ssh session starts with a bare environment, so hand it the container's.
