@@ -5,8 +5,7 @@ from dataclasses import replace
 import typer
 
 from gpufleet.findings import Finding, Refusal, error
-from gpufleet.health.cloud import CloudPool
-from gpufleet.health.diagnosis import cloud_unread
+from gpufleet.health.diagnosis import read_clouds
 from gpufleet.health.doctor import cloud_findings, examine_cluster, examine_pools
 from gpufleet.health.jobs import proof_namespace
 from gpufleet.health.wanted import wanted_pool
@@ -64,20 +63,15 @@ def _on_cluster(spec: FleetSpec, stack: Stack) -> list[Finding]:
 
     plans = plan_pools(spec)
     software = software_for(spec, plans)
-    clouds: list[CloudPool] = []
-    unread: list[Finding] = []
-    try:
-        clouds = target_of(spec).inspect(spec, stack)
-    except Refusal as refusal:
-        unread = [cloud_unread(refusal.findings[0].message)]
+    clouds, unread = read_clouds(lambda: target_of(spec).inspect(spec, stack))
     try:
         api = KubeApi(_locator(spec, stack))
     except Refusal as refusal:
-        return [*cloud_findings(clouds), *refusal.findings]
+        return [*cloud_findings(clouds.values()), *refusal.findings]
     except KubeError as failure:
-        return [*cloud_findings(clouds), explain_failure(failure, "")]
+        return [*cloud_findings(clouds.values()), explain_failure(failure, "")]
     pools = [wanted_pool(plan, software) for plan in plans]
-    return [*examine_pools(api, proof_namespace(stack), pools, {cloud.key: cloud for cloud in clouds}), *unread]
+    return [*examine_pools(api, proof_namespace(stack), pools, clouds), *unread]
 
 
 def _locator(spec: FleetSpec, stack: Stack) -> Locator:

@@ -7,9 +7,12 @@ from collections import Counter
 from gpufleet.health.jobs import pinned_nodes
 from gpufleet.health.objects import labels_of, name_of
 from gpufleet.health.wanted import WantedPool
-from gpufleet.kube.api import JOB, NODE, POD, KubeError
+from gpufleet.kube.api import CLUSTER_POLICY, DAEMON_SET, EVENT, JOB, NODE, POD, KubeError
 
 GPU = "nvidia.com/gpu"
+DRIVER, TOOLKIT = "nvidia-driver-daemonset-416.94.2024", "nvidia-container-toolkit-daemonset"
+VALIDATOR = "nvidia-operator-validator"
+READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 _UIDS = itertools.count()
 
 
@@ -35,6 +38,28 @@ def pod(name, on, status, owner=None, gpus=0, **metadata):
 def exited(code, message=""):
     state = {"terminated": {"exitCode": code, "message": message}}
     return {"phase": "Failed" if code else "Succeeded", "containerStatuses": [{"name": "main", "state": state}]}
+
+
+def waiting(reason, message=""):
+    state = {"waiting": {"reason": reason, "message": message}}
+    return {"phase": "Pending", "containerStatuses": [{"name": "main", "state": state}]}
+
+
+def with_operands(statuses, **node_status):
+    """A status of None is a DaemonSet with no pod."""
+    api = MemoryApi(node("a", **node_status))
+    api.add(CLUSTER_POLICY, {"metadata": {"name": "cluster-policy"}})
+    for app, status in statuses.items():
+        template = {"metadata": {"labels": {"app": app}}, "spec": {"containers": [{"image": app}]}}
+        owner = api.add(DAEMON_SET, {"metadata": {"name": app, "namespace": "gpu"}, "spec": {"template": template}})
+        if status:
+            api.add(POD, pod(app, "a", status, owner))
+    return api
+
+
+def warn(api, about, message):
+    involved = {"uid": about["metadata"]["uid"]}
+    api.add(EVENT, {"metadata": {"name": message}, "involvedObject": involved, "message": message})
 
 
 class MemoryApi:

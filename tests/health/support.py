@@ -17,6 +17,7 @@ from gpufleet.operators.software import software_for
 from gpufleet.pools import plan_pools
 from gpufleet.target import target_of
 from gpufleet_cli.main import app
+from tests.health.memory import pool
 from tests.support.rehearsal import example
 
 A10 = {"type": "VM.GPU.A10.1", "size": 1, "zone": "AD-1"}
@@ -55,6 +56,18 @@ class Clock:
     def _sleep(self, seconds):
         self.during()
         self.now += max(seconds, self.stride)
+
+
+def proof(api, *pools, during=None, earlier=None, inspect=None):
+    """On a `MemoryApi`."""
+    api.clock = Clock(during or api.run_jobs)
+    return prove(api, "proof", pools or [pool()], earlier or {}, inspect, api.clock.pace)
+
+
+def failure(api, *pools, **options):
+    with pytest.raises(GateFailed) as failed:
+        proof(api, *pools, **options)
+    return failed.value
 
 
 class Clinic:

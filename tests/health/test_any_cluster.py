@@ -3,42 +3,30 @@
 import pytest
 
 from gpufleet.health.doctor import examine_cluster, examine_pools
-from gpufleet.kube.api import CLUSTER_POLICY, DAEMON_SET, DEPLOYMENT, EVENT, POD, KubeError
-from tests.health.memory import GPU, MemoryApi, node, pod, pool
+from gpufleet.kube.api import DAEMON_SET, DEPLOYMENT, POD, KubeError
+from tests.health.memory import (
+    DRIVER,
+    GPU,
+    READY,
+    TOOLKIT,
+    VALIDATOR,
+    MemoryApi,
+    node,
+    pod,
+    pool,
+    waiting,
+    warn,
+    with_operands,
+)
 from tests.health.support import rules
 
 TYPE = "node.kubernetes.io/instance-type"
-DRIVER, TOOLKIT = "nvidia-driver-daemonset-416.94.2024", "nvidia-container-toolkit-daemonset"
-VALIDATOR = "nvidia-operator-validator"
-READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 
 
 def eks_node(kind="g5.12xlarge", **status):
     found = node("ip-10-0-0-1", **status)
     found["metadata"]["labels"] = {TYPE: kind, "eks.amazonaws.com/nodegroup": "train"}
     return found
-
-
-def waiting(reason, message=""):
-    state = {"waiting": {"reason": reason, "message": message}}
-    return {"phase": "Pending", "containerStatuses": [{"name": "main", "state": state}]}
-
-
-def with_operands(statuses, **node_status):
-    """A status of None is a DaemonSet with no pod."""
-    api = MemoryApi(node("a", **node_status))
-    api.add(CLUSTER_POLICY, {"metadata": {"name": "cluster-policy"}})
-    for app, status in statuses.items():
-        template = {"metadata": {"labels": {"app": app}}, "spec": {"containers": [{"image": app}]}}
-        owner = api.add(DAEMON_SET, {"metadata": {"name": app, "namespace": "gpu"}, "spec": {"template": template}})
-        if status:
-            api.add(POD, pod(app, "a", status, owner))
-    return api
-
-
-def warn(api, about, message):
-    involved = {"uid": about["metadata"]["uid"]}
-    api.add(EVENT, {"metadata": {"name": message}, "involvedObject": involved, "message": message})
 
 
 @pytest.mark.parametrize(

@@ -10,26 +10,13 @@ import pytest
 from gpufleet.findings import Refusal, error
 from gpufleet.health.cloud import CloudPool
 from gpufleet.health.jobs import job_name, pinned_nodes
-from gpufleet.health.proving import prove
-from gpufleet.health.waiting import GateFailed
 from gpufleet.health.wanted import FabricTest
 from gpufleet.kube.api import DAEMON_SET, JOB, NODE, POD, KubeError
 from tests.health.memory import MemoryApi, node, pod, pool
-from tests.health.support import Clock, rules
+from tests.health.support import failure, proof, rules
 
 FABRIC = FabricTest(image="nccl", floor=100, pod=json.dumps({"spec": {"containers": [{}]}}))
 DRIVER = "nvidia.com/cuda.driver-version.full"
-
-
-def proof(api, *pools, during=None, earlier=None, inspect=None):
-    api.clock = Clock(during or api.run_jobs)
-    return prove(api, "proof", pools or [pool()], earlier or {}, inspect, api.clock.pace)
-
-
-def failure(api, *pools, **options):
-    with pytest.raises(GateFailed) as failed:
-        proof(api, *pools, **options)
-    return failed.value
 
 
 def test_a_hundred_pools_take_no_more_lists_than_one():

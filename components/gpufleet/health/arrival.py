@@ -1,13 +1,15 @@
 """The first stage of the proof: nodes joined, Ready, labelled by NFD, and advertising their GPUs."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from gpufleet.health.diagnosis import pool_causes
+from gpufleet.health.cause import Cause
+from gpufleet.health.diagnosis import Inspect, pool_causes
 from gpufleet.health.gate import Pace, watch
 from gpufleet.health.nodes import Tally, is_cordoned, is_upgrading, tally
 from gpufleet.health.objects import name_of
 from gpufleet.health.snapshot import Snapshot
-from gpufleet.health.vigil import Inspect, Vigil
+from gpufleet.health.vigil import Vigil
 from gpufleet.health.waiting import Done, Pending
 from gpufleet.health.wanted import WantedPool
 from gpufleet.kube.api import KubeApi, Object
@@ -30,7 +32,7 @@ def await_gpus(
         if waiting := [pool for pool in watched if _arrived(pool, tallies[pool.key]) < pool.needed]:
             vigil.keep(
                 waiting,
-                lambda pool, cloud: pool_causes(pool, cloud, view),
+                lambda pool, cloud: [_sparing(tallies[pool.key].up, c) for c in pool_causes(pool, cloud, view)],
                 spare=lambda pool: max(pool.least, len(tallies[pool.key].joined)) - pool.needed,
             )
             return Pending(progress)
@@ -49,6 +51,15 @@ def _arrived(pool: WantedPool, nodes: Tally) -> int:
     """A rolling upgrade always has some node out of service, and can outlast any timeout."""
     upgrading = [node for node in nodes.labelled if pool.rolling and is_upgrading(node)]
     return len({name_of(node) for node in (*nodes.up, *upgrading)})
+
+
+def _sparing(arrived: Sequence[Object], cause: Cause) -> Cause:
+    """A fault of a node that has its GPUs is no reason to stop waiting for the others."""
+    if not cause.nodes:
+        return cause
+    spared = set(map(name_of, arrived))
+    awaited = tuple(name for name in cause.nodes if name not in spared)
+    return replace(cause, nodes=awaited, patience=cause.patience if awaited else None)
 
 
 def _serving(pool: WantedPool, nodes: Tally) -> list[Object]:

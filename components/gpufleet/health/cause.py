@@ -1,7 +1,7 @@
 """A finding, and how soon a gate may give up on it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpufleet.findings import Finding
 
@@ -9,6 +9,7 @@ from gpufleet.findings import Finding
 # so just after a fix the fault still shows.
 SETTLED = 10.0  # read from what is configured
 LAGGING = 120.0  # read from what a controller has yet to act on
+SLOWEST_STEP = 25 * 60.0  # a healthy node shows the same, for as long as it boots or builds a driver
 
 
 @dataclass(frozen=True)
@@ -19,16 +20,22 @@ class Cause:
 
 
 class Patience:
-    """Remembers since when each incurable cause has been seen without a break."""
+    """Remembers since when each incurable cause has been seen without a break.
+
+    Each node has its own clock: as a large pool boots, some node or other is always passing through the same state.
+    """
 
     def __init__(self) -> None:
-        self._since: dict[tuple[str, str], float] = {}
+        self._since: dict[tuple[str, str, str], float] = {}
 
     def exhausted_by(self, causes: Iterable[Cause], now: float) -> list[Cause]:
-        incurable = [(cause, cause.patience) for cause in causes if cause.patience is not None]
-        self._since = {_identity(cause): self._since.get(_identity(cause), now) for cause, _ in incurable}
-        return [cause for cause, patience in incurable if now - self._since[_identity(cause)] >= patience]
-
-
-def _identity(cause: Cause) -> tuple[str, str]:
-    return cause.finding.rule, cause.finding.path
+        """Each with only those of its nodes on which it has lasted."""
+        before, self._since, exhausted = self._since, {}, []
+        for cause in causes:
+            if cause.patience is None:
+                continue
+            keys = {node: (cause.finding.rule, cause.finding.path, node) for node in cause.nodes or ("",)}
+            self._since |= {key: before.get(key, now) for key in keys.values()}
+            if lasted := [node for node, key in keys.items() if now - self._since[key] >= cause.patience]:
+                exhausted.append(replace(cause, nodes=tuple(filter(None, lasted))))
+        return exhausted

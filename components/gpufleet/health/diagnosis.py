@@ -1,11 +1,11 @@
 """One pool's chain, from the cloud to the fabric. The doctor and the gates both say what this says."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from gpufleet.findings import Finding, error, unchecked, warning
-from gpufleet.health.cause import SETTLED, Cause
+from gpufleet.findings import Finding, Refusal, error, unchecked, warning
+from gpufleet.health.cause import SETTLED, SLOWEST_STEP, Cause
 from gpufleet.health.cloud import CloudPool
 from gpufleet.health.links.chain import NOT_READY, first_fault
 from gpufleet.health.links.fault import Fault
@@ -14,12 +14,13 @@ from gpufleet.health.objects import condition, counted, labels_of, name_of, some
 from gpufleet.health.snapshot import Snapshot
 from gpufleet.health.wanted import WantedPool
 from gpufleet.kube.api import Object
+from gpufleet.kube.login import RULE as ACCESS_RULE
 
+Inspect = Callable[[], Sequence[CloudPool]]
 STALE = "stale-nodes"
 _NO_INSTANCES = {"pool-failed", "quota-exhausted", "no-capacity"}
 # These do not mend themselves, but a healthy node shows their symptoms too, for as long as it boots or builds a driver.
 _NEEDS_A_PERSON = {"join-policy", "pod-subnet-full", "gpu-monitoring"}
-_SLOWEST_STEP = 25 * 60.0
 # A symptom that the cluster shows, and the causes in the cloud that make it needless to mention.
 _EXPLAINED_BY = {
     "pool-missing": _NO_INSTANCES,
@@ -50,7 +51,7 @@ def _weighed(finding: Finding, cloud: CloudPool, from_cluster: Sequence[Cause]) 
         return Cause(finding, SETTLED / 2)
     explained = [cause for cause in from_cluster if finding.rule in _explanations(cause.finding.rule)]
     if finding.rule in _NEEDS_A_PERSON and explained:
-        return Cause(finding, _SLOWEST_STEP, tuple(node for cause in explained for node in cause.nodes))
+        return Cause(finding, SLOWEST_STEP, tuple(node for cause in explained for node in cause.nodes))
     return Cause(finding)
 
 
@@ -68,12 +69,12 @@ def node_causes(pool: WantedPool, nodes: Sequence[Object], cloud: CloudPool | No
         fix = "Run `pulumi up`, with `--refresh` if the pool was deleted by hand."
         return [Cause(error("pool-missing", pool.path, "The pool does not exist in the cloud.", fix))]
     live = [node for node in nodes if not _is_lingering(node, cloud) and is_of_type(node, pool)]
-    by_rule: dict[str, list[tuple[str, Fault]]] = defaultdict(list)
+    alike: dict[tuple[str, float | None], list[tuple[str, Fault]]] = defaultdict(list)
     for node in live:
         if fault := first_fault(node, pool, view):
-            by_rule[fault.rule].append((name_of(node), fault))
+            alike[fault.rule, fault.patience].append((name_of(node), fault))
     causes = [Cause(finding) for finding in _absentees(pool, live, cloud, view)]
-    causes += [_shared(pool, faults, len(live)) for faults in by_rule.values()]
+    causes += [_shared(pool, faults, len(live)) for faults in alike.values()]
     return causes + [Cause(finding) for finding in _stale(pool, nodes, live, cloud)]
 
 
@@ -158,6 +159,18 @@ def _stale(
         yield warning(STALE, pool.path, message, rolling if pool.rolling else manual)
 
 
-def cloud_unread(reason: str) -> Finding:
+def read_clouds(inspect: Inspect | None) -> tuple[dict[str, CloudPool], list[Finding]]:
+    """The pools by key, or else why they were not read."""
+    try:
+        return {cloud.key: cloud for cloud in (inspect() if inspect else ())}, []
+    except Refusal as refusal:
+        reason = refusal.findings[0].message
+    except Exception as failure:  # whatever an SDK raises, the cluster's side is still worth having
+        reason = f"{type(failure).__name__}: {failure}"
     message = f"The cloud's side of the pools was not read. {reason}"
-    return unchecked("cloud-access", "", message, "Log in to the cloud, then run `gpufleet doctor`.")
+    return {}, [unchecked("cloud-access", "", message, "Log in to the cloud, then run `gpufleet doctor`.")]
+
+
+def chain_unread(path: str, failure: Exception) -> Finding:
+    fix = "Use a login that may list pods, Jobs, DaemonSets, Deployments and ClusterPolicies in every namespace."
+    return unchecked(ACCESS_RULE, path, f"The rest of the chain could not be read: {failure}", fix)

@@ -1,11 +1,11 @@
 """Why the GPUs don't work. It only reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gpufleet.findings import Finding, error, errors, unchecked, warning
 from gpufleet.health.cause import Cause
 from gpufleet.health.cloud import CloudPool
-from gpufleet.health.diagnosis import node_causes, with_cloud
+from gpufleet.health.diagnosis import chain_unread, node_causes, with_cloud
 from gpufleet.health.links.daemons import GPU_OPERATOR, NFD, controller_fault
 from gpufleet.health.nodes import advertises, is_of_type, selected
 from gpufleet.health.objects import holds, name_of
@@ -26,7 +26,7 @@ def examine_pools(
     try:
         members = [(pool, selected(pool, view.nodes)) for pool in pools]
     except KubeError as failure:
-        return [*cloud_findings(list(clouds.values())), explain_failure(failure, api.server)]
+        return [*cloud_findings(clouds.values()), explain_failure(failure, api.server)]
     found = [finding for pool, nodes in members for finding in _examine(pool, nodes, clouds.get(pool.key), view)]
     return _with_operators(found, view, serving=any(nodes for _, nodes in members))
 
@@ -46,7 +46,7 @@ def examine_cluster(api: KubeApi) -> list[Finding]:
     return _with_operators(found, view, serving=True)
 
 
-def cloud_findings(clouds: Sequence[CloudPool]) -> list[Finding]:
+def cloud_findings(clouds: Iterable[CloudPool]) -> list[Finding]:
     return [finding for cloud in clouds for finding in cloud.causes]
 
 
@@ -59,7 +59,7 @@ def _examine(pool: WantedPool, nodes: Sequence[Object], cloud: CloudPool | None,
         if working and len(working) >= pool.needed:
             causes += map(Cause, usage_findings(pool, working, view))
     except KubeError as failure:
-        causes.append(Cause(_unread(pool.path, failure)))
+        causes.append(Cause(chain_unread(pool.path, failure)))
     findings = [cause.finding for cause in with_cloud(cloud, causes)]
     if not nodes and not errors(findings):
         message = "The pool has no nodes, so there is nothing to examine."
@@ -74,14 +74,9 @@ def _with_operators(found: list[Finding], view: Snapshot, serving: bool) -> list
     try:
         faults = [(controller.path, controller_fault(controller, view)) for controller in (NFD, GPU_OPERATOR)]
     except KubeError as failure:
-        return [*found, _unread("operators", failure)]
+        return [*found, chain_unread("operators", failure)]
     grade = warning if serving else error
     return [*found, *(grade(fault.rule, path, fault.message, fault.fix) for path, fault in faults if fault)]
-
-
-def _unread(path: str, failure: KubeError) -> Finding:
-    fix = "Use a login that may list pods, Jobs, DaemonSets, Deployments and ClusterPolicies in every namespace."
-    return unchecked(_ACCESS_RULE, path, f"The rest of the chain could not be read: {failure}", fix)
 
 
 def _works(node: Object, pool: WantedPool) -> bool:

@@ -2,14 +2,15 @@
 
 import hashlib
 import json
+import time
 from importlib import import_module
 
 from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
 from pulumi.output import contains_unknowns
 
+from gpufleet.health.diagnosis import Inspect
 from gpufleet.health.gate import Props, open_api
 from gpufleet.health.proving import prove
-from gpufleet.health.vigil import Inspect
 from gpufleet.health.wanted import WantedPool
 from gpufleet.spec.fleet import FleetSpec
 from gpufleet.stack import Stack
@@ -29,8 +30,7 @@ class GpuGateProvider(ResourceProvider):
         return CreateResult(props["namespace"], _proven(props, {}))
 
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
-        same = olds["fingerprints"].items() & fingerprints(news).items()
-        return UpdateResult(_proven(news, {key: olds["proven"][key] for key, _ in same}))
+        return UpdateResult(_proven(news, olds))
 
 
 def fingerprints(props: Props) -> dict[str, str]:
@@ -48,10 +48,22 @@ def cloud_spec(spec: FleetSpec) -> str:
     return spec.model_dump_json(by_alias=True, exclude_unset=True)
 
 
-def _proven(props: Props, earlier: Props) -> Props:
-    pools = [WantedPool.model_validate(pool) for pool in props["pools"]]
+def _proven(props: Props, olds: Props) -> Props:
+    digests, ids = fingerprints(props), _pool_ids(props)
+    earlier = {key: olds["proven"][key] for key, _ in olds.get("fingerprints", {}).items() & digests.items()}
+    # A replaced pool runs until this gate has passed, and its nodes may carry the very labels of its successor.
+    replaced = {key for key, former in olds.get("poolIds", {}).items() if ids.get(key, former) != former}
+    pools = [
+        WantedPool.model_validate(pool | ({"newerThan": olds["passedAt"]} if pool["key"] in replaced else {}))
+        for pool in props["pools"]
+    ]
     proven = prove(open_api(props), props["namespace"], pools, earlier, _inspector(props))
-    return {"proven": proven, "fingerprints": fingerprints(props)}
+    passed_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return {"proven": proven, "fingerprints": digests, "poolIds": ids, "passedAt": passed_at}
+
+
+def _pool_ids(props: Props) -> dict[str, str]:
+    return {pool["key"]: pool["revision"].partition("/")[0] for pool in props["pools"] if "/" in pool["revision"]}
 
 
 def _inspector(props: Props) -> Inspect | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpufleet.catalog.versions import PREINSTALLED
-from gpufleet.health.objects import carries, counted, dig, holds, is_leaving, labels_of
+from gpufleet.health.objects import carries, counted, created, dig, holds, is_leaving, labels_of
 from gpufleet.health.snapshot import quantity
 from gpufleet.health.wanted import WantedPool
 from gpufleet.kube.api import Object
@@ -45,7 +45,8 @@ def tally(pool: WantedPool, nodes: Sequence[Object]) -> Tally:
 
 
 def selected(pool: WantedPool, nodes: Sequence[Object]) -> list[Object]:
-    return [node for node in nodes if carries(node, pool.selector) and not is_leaving(node)]
+    members = [node for node in nodes if carries(node, pool.selector) and not is_leaving(node)]
+    return [node for node in members if created(node) > pool.newer_than] if pool.newer_than else members
 
 
 def is_of_type(node: Object, pool: WantedPool) -> bool:
@@ -62,11 +63,17 @@ def gpu_resources(node: Object, field: str = "allocatable") -> dict[str, int]:
     return {name: quantity(n) for name, n in listed.items() if _GPU_RESOURCE.fullmatch(name) and quantity(n)}
 
 
+def registered_gpus(node: Object) -> int:
+    """Healthy or not. After a change of sharing, the kubelet lists the former resource for five minutes more."""
+    offered = gpu_resources(node)
+    return sum(count for name, count in gpu_resources(node, "capacity").items() if name in offered)
+
+
 def advertises(node: Object, pool: WantedPool) -> bool:
     offered = gpu_resources(node)
     if not pool.ours:
         # However GPUs are shared, each one is advertised at least once.
-        return sum(offered.values()) >= max(pool.gpus, sum(gpu_resources(node, "capacity").values()), 1)
+        return sum(offered.values()) >= max(pool.gpus, registered_gpus(node), 1)
     return offered.get(pool.resource) == pool.per_node and labels_of(node).get(MIG_STATE_LABEL) != "pending"
 
 

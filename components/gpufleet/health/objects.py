@@ -59,11 +59,21 @@ def has_ended(pod: Object) -> bool:
 
 def failing_container(pod: Object) -> Object | None:
     """The status of the first container that cannot start, or that exited with an error."""
-    for status in [*(dig(pod, "status", "initContainerStatuses") or ()), *container_statuses(pod)]:
+    for status in all_statuses(pod):
         waiting = dig(status, "state", "waiting", "reason")
         if (waiting and waiting not in _ORDINARY_WAITS) or dig(status, "state", "terminated", "exitCode"):
             return dict(status)
     return None
+
+
+def failing_image(pod: Object) -> str | None:
+    """None when it is an init container that fails."""
+    failing = (failing_container(pod) or {}).get("name")
+    return next((str(each["image"]) for each in pod["spec"]["containers"] if each["name"] == failing), None)
+
+
+def all_statuses(pod: Object) -> list[Object]:
+    return [*(dig(pod, "status", "initContainerStatuses") or ()), *container_statuses(pod)]
 
 
 def container_statuses(pod: Object) -> list[Object]:

@@ -20,7 +20,7 @@ def subscription_cause(subscription: Object, versions: Sequence[Object], path: s
     if holds(subscription, "ResolutionFailed"):
         failure = condition(subscription, "ResolutionFailed")
         # A catalog that is away fails every resolution, and harms no operator that already runs.
-        if phase != "Succeeded" or failure.get("reason") == "ConstraintsNotSatisfiable":
+        if phase != "Succeeded" or _is_unsatisfiable(failure):
             return _unresolved(subscription, failure, path)
     manual = condition(subscription, "InstallPlanPending").get("reason") == "RequiresApproval"
     if phase == "Succeeded" and (manual or status.get("currentCSV") in (None, status["installedCSV"])):
@@ -51,11 +51,16 @@ def _unresolved(subscription: Object, failure: Object, path: str) -> Cause:
     if "not referenced by a subscription" in said:
         fix = f"An earlier install left its CSV behind. Find it with `oc get csv -n {namespace}`, and delete it."
         return Cause(error(RULE, path, message, fix), LAGGING)
-    if "in channel" in said:
+    if f"in channel {channel} " in said:
         channels = (
             f"oc get packagemanifest {package} -n openshift-marketplace -o jsonpath='{{.status.channels[*].name}}'"
         )
         return Cause(error(RULE, path, message, f"Set `{path}.version` to one of `{channels}`."), SETTLED)
     fix = f"See that `oc get catalogsource,pods -n openshift-marketplace` is healthy, and offers {package}."
-    unsatisfiable = failure.get("reason") == "ConstraintsNotSatisfiable"
-    return Cause(error(RULE, path, message, fix), LAGGING if unsatisfiable else None)
+    return Cause(error(RULE, path, message, fix), LAGGING if _is_unsatisfiable(failure) else None)
+
+
+def _is_unsatisfiable(failure: Object) -> bool:
+    """OLM gives the same reason for a catalog whose pod has yet to serve."""
+    empty_catalog = "no operators found from catalog" in (failure.get("message") or "")
+    return failure.get("reason") == "ConstraintsNotSatisfiable" and not empty_catalog

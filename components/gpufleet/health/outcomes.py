@@ -6,7 +6,7 @@ from typing import Literal
 
 from gpufleet.findings import error
 from gpufleet.health import symptoms
-from gpufleet.health.cause import SETTLED, Cause
+from gpufleet.health.cause import LAGGING, SETTLED, Cause
 from gpufleet.health.jobs import FABRIC, FLOOR_ANNOTATION, pinned_nodes
 from gpufleet.health.nodes import driver_of
 from gpufleet.health.objects import (
@@ -28,6 +28,7 @@ FABRIC_RULE = "rdma-fabric"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _BANDWIDTH = re.compile(r"Avg bus bandwidth\s*:\s*([0-9]+(?:\.[0-9]+)?)")
 _CORRUPT = re.compile(r"Out of bounds values\s*:\s*[1-9]")
+_TURNED_AWAY = re.compile(r"UnexpectedAdmissionError|OutOf|Evicted|Preempting")
 FABRIC_FIX = (
     "On each node, `ibdev2netdev` should show every RDMA port Up, with an address. If not: use an image with OFED, "
     "turn on both RDMA agent plugins, and allow ten minutes for the ports to authenticate."
@@ -63,14 +64,19 @@ def job_cause(job: Object, view: Snapshot, path: str) -> Cause:
     pods, fabric = view.pods_of(job), _is_fabric(job)
     stuck = [pod for pod in pods if dig(pod, "status", "phase") != "Succeeded"]
     said = " | ".join(dict.fromkeys(filter(None, map(view.symptoms, stuck))))
-    said = said or condition(job, "Failed").get("message") or view.warning_about(job)
+    said = said or view.warning_about(job) or condition(job, "Failed").get("message", "")
     image_key = "verify.fabricImage" if fabric else "verify.image"
     image = job["spec"]["template"]["spec"]["containers"][0]["image"]
-    if symptoms.driver_is_too_old(said):
-        nodes = [node for node in view.nodes if name_of(node) in pinned_nodes(job)]
-        driver = next(filter(None, map(driver_of, nodes)), None)
+    if job["spec"].get("suspend"):
+        message = f"{_subject(job)} has been suspended, as Kueue does under `manageJobsWithoutQueueName`."
+        fix = f"Leave the namespace {namespace_of(job)} out of Kueue's `managedJobsNamespaceSelector`."
+        return Cause(error(FABRIC_RULE if fabric else "vector-add", path, message, fix), LAGGING)
+    driver = min(filter(None, map(driver_of, nodes_of(job, view))), default=None)
+    if symptoms.driver_is_too_old(said, driver, image):
+        # A new node's driver is not known for a minute or two, and until then this is a guess.
+        patience = SETTLED if driver else None
         message = f"The driver{f', {driver},' if driver else ''} is too old for the CUDA in {image}: {quoted(said)}"
-        return Cause(error("driver-too-old", path, message, old_driver_fix(f"`{image_key}`")), SETTLED)
+        return Cause(error("driver-too-old", path, message, old_driver_fix(f"`{image_key}`")), patience)
     if symptoms.cannot_pull(said):
         message = f"{_subject(job)} cannot pull {image}: {quoted(said)}"
         fix = f"Set `{image_key}` to an image that exists, and that the nodes can reach with no login."
@@ -78,9 +84,27 @@ def job_cause(job: Object, view: Snapshot, path: str) -> Cause:
     ended = holds(job, "Failed") or holds(job, "FailureTarget")
     message = f"{_subject(job)} {'failed' if ended else 'has not finished'}{f': {quoted(said)}' if said else '.'}"
     look = f"Read `kubectl describe pods` and `kubectl logs`, with `-n {namespace_of(job)} -l job-name={name_of(job)}`."
-    if fabric:
-        return Cause(error(FABRIC_RULE, path, message, f"{look} {FABRIC_FIX}" if ended else look))
-    return Cause(error("vector-add", path, message, look))
+    if symptoms.finds_no_fit_driver(said):
+        look = f"Driver {driver} is new enough, so the container was given none: read the log of the toolkit's pod."
+    elif fabric and ended:
+        look = f"{look} {FABRIC_FIX}"
+    return Cause(error(FABRIC_RULE if fabric else "vector-add", path, message, look))
+
+
+def nodes_of(job: Object, view: Snapshot) -> list[Object]:
+    pinned = pinned_nodes(job)
+    return [node for node in view.nodes if name_of(node) in pinned]
+
+
+def ran_out_of_time(job: Object) -> bool:
+    return any(condition(job, kind).get("reason") == "DeadlineExceeded" for kind in ("Failed", "FailureTarget"))
+
+
+def was_displaced(job: Object, view: Snapshot) -> bool:
+    """Whether its pod was preempted, evicted or turned away by the kubelet, which says nothing of the GPU."""
+    pods = view.pods_of(job)
+    turned_away = any(_TURNED_AWAY.match(dig(pod, "status", "reason") or "") for pod in pods)
+    return not ran_out_of_time(job) and (not pods or turned_away or any(holds(p, "DisruptionTarget") for p in pods))
 
 
 def old_driver_fix(image: str) -> str:

@@ -42,7 +42,8 @@ class GpuGate(dynamic.Resource, module="gpufleet", name="GpuGate"):
 class GpuProof(pulumi.ComponentResource):
     """Waits for each pool's GPUs, runs vector-add there, and tests its fabric; again whenever the pool changes.
 
-    `revisions` holds, by key, any value that changes with the pool. Without `spec`, a diagnosis lacks the cloud's side.
+    `revisions` holds, by key, any value that changes with the pool. In `<id>/<rest>`, a new id says that the pool is
+    replaced, and that the nodes proven before are not its own. Without `spec`, a diagnosis lacks the cloud's side.
     `pools` maps each key to `nodes`, `gpus` and `vectorAdd`, and where they apply `fabric`, `busBandwidth` and the
     `reason` why something is `unchecked`.
     """

@@ -5,12 +5,12 @@ from typing import Any
 
 from gpufleet.health import jobs
 from gpufleet.health.arrival import await_gpus
+from gpufleet.health.diagnosis import Inspect
 from gpufleet.health.gate import REAL_TIME, Pace, watch
 from gpufleet.health.nodes import has_old_driver
 from gpufleet.health.objects import counted, is_leaving, labels_of, name_of
 from gpufleet.health.snapshot import Snapshot
 from gpufleet.health.trials import Verdict, create_once, run_trials
-from gpufleet.health.vigil import Inspect
 from gpufleet.health.waiting import Done, Pending
 from gpufleet.health.wanted import WantedPool
 from gpufleet.kube.api import JOB, NAMESPACE, KubeApi, KubeError

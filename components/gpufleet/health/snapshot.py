@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import cached_property
 
 from gpufleet.health.objects import (
+    all_statuses,
     complaint,
-    container_statuses,
     dig,
     failing_container,
     has_ended,
@@ -102,8 +102,8 @@ class Snapshot:
             self._logs_left -= 1
             lines = (self.log(pod, status["name"], restarting) or "").strip().splitlines()
             yield " ".join(([line for line in lines if _ALARMING.search(line)] or lines)[-3:])
-        elif not any(dig(status, "state", "running") for status in container_statuses(pod)):
-            # A back-off's own message may not say what failed.
+        elif not any(dig(status, "state", "running") for status in all_statuses(pod)):
+            # A back-off's own message may not say what failed. Once anything runs, the events are of what is past.
             yield self.warning_about(pod)
 
     @cached_property

@@ -5,23 +5,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpufleet.findings import error
-from gpufleet.health import jobs
+from gpufleet.health import jobs, symptoms
 from gpufleet.health.cause import Cause
 from gpufleet.health.cloud import CloudPool
-from gpufleet.health.diagnosis import pool_causes
+from gpufleet.health.diagnosis import Inspect, pool_causes
 from gpufleet.health.gate import Pace, watch
-from gpufleet.health.links.operands import awaited_rollouts
+from gpufleet.health.links.operands import awaited_rollouts, operand_fault
 from gpufleet.health.nodes import has_old_driver, is_cordoned, is_upgrading, tally
 from gpufleet.health.objects import counted, created, dig, name_of, some, untolerated
-from gpufleet.health.outcomes import Outcome, job_cause, outcome
+from gpufleet.health.outcomes import Outcome, job_cause, nodes_of, outcome, ran_out_of_time, was_displaced
 from gpufleet.health.snapshot import Snapshot
-from gpufleet.health.vigil import Inspect, Vigil
+from gpufleet.health.vigil import Vigil
 from gpufleet.health.waiting import Done, Pending
 from gpufleet.health.wanted import WantedPool
 from gpufleet.kube.api import JOB, Kind, KubeApi, KubeError, Object
 
 # The pauses before further tries. A plugin may be restarting; a new node's RDMA ports may yet authenticate.
 _RETRY_PAUSES = {jobs.VECTOR_ADD: (5, 30), jobs.FABRIC: (15, 60)}
+# A node advertises its GPUs before the operator's own CUDA test has passed there, and the fabric manager or a restart
+# of the container runtime can fail ours meanwhile. For so long, such failures are not counted.
+_GRACE_SECONDS, _GRACE_PAUSE = 15 * 60, 20
+_BUSY = "Its GPUs are busy."
 _WIDTHS = {jobs.VECTOR_ADD: 1, jobs.FABRIC: 2}  # in nodes
 _STAGES = {jobs.VECTOR_ADD: "Vector-add has not passed", jobs.FABRIC: "The fabric test has not passed"}
 
@@ -73,6 +77,9 @@ class _Trial:
         self._width, self._gpus = _WIDTHS[check], pool.per_node if self._fabric else 1
         self._pauses = list(_RETRY_PAUSES[check])
         self._last_failure: Cause | None = None
+        self._holdup: Cause | None = None  # of the Job, when last diagnosed
+        self._has_failed = False  # in a way that counts
+        self._grace_ends: float | None = None
         self._retry_at: float | None = None
         self._equipped = False
         self.name = self._new_name()
@@ -84,7 +91,7 @@ class _Trial:
             if self._vigil.elapsed >= self._retry_at:
                 self._restart(view)
         elif result := outcome(job, view, self.pool.path):
-            self._conclude(job, result)
+            self._conclude(job, result, view)
         else:
             self._equip(job)
             placed = {dig(pod, "spec", "nodeName") for pod in view.pods_of(job)}
@@ -97,7 +104,7 @@ class _Trial:
         if self._last_failure and (self.gave_up or self._retry_at is not None):
             return [self._last_failure]
         if job is not None:
-            stuck = job_cause(job, view, self.pool.path)
+            stuck = self._holdup = job_cause(job, view, self.pool.path)
             return [stuck if stuck.patience is not None else self._last_failure or stuck]
         message = f"The {self._check} Job needs {counted(self._width, 'node')} in service, and has too few."
         fix = "See `kubectl describe nodes` for the pool."
@@ -119,27 +126,53 @@ class _Trial:
             self.progress = f"runs on {some(map(name_of, usable))}"
         elif len(nodes.joined) < self._width and self.pool.needed < self._width:
             self._skip("The pool has too few nodes.")
-        elif len(self._idle(nodes.up, view)) < self._width <= len(nodes.up):
-            self._skip("Its GPUs are busy.")
+        else:
+            idle = self._idle(nodes.up, view)
+            # A node that is out of service for a new driver will be back.
+            spare = sum(self._takes_pods(node) or is_upgrading(node) for node in idle)
+            if spare < self._width <= spare + len(nodes.up) - len(idle):
+                self._skip(_BUSY)
 
     def _skip(self, reason: str) -> None:
         # A test that has failed is not excused because it cannot be repeated.
-        self.gave_up = self._last_failure is not None
+        self.gave_up = self._has_failed
         if not self.gave_up:
             self.verdict, self.progress = Verdict(False, reason), f"is not checked. {reason}"
 
-    def _conclude(self, job: Object, result: Outcome) -> None:
+    def _conclude(self, job: Object, result: Outcome, view: Snapshot) -> None:
         if result.cause is None:
             speed = f" at {result.bandwidth:g} GB/s" if result.bandwidth else ""
             self.progress = f"passed on {some(jobs.pinned_nodes(job))}{speed}"
             self.verdict = Verdict(True, self.progress, result.bandwidth)
             return
-        self._last_failure = result.cause
-        self.gave_up = result.cause.patience is not None or not self._pauses
+        if self._lost_to_a_neighbour(job, result.cause, view):
+            self._api.delete(JOB, self.name, self._namespace)  # or the doctor would report it
+            self._skip(_BUSY)
+            return
+        excused = result.cause.patience is None and self._is_excused(job, view)
+        # At its deadline a Job deletes its pods, and the evidence with them.
+        self._last_failure = (ran_out_of_time(job) and self._holdup) or result.cause
+        if not excused:
+            self._has_failed = True
+            self.gave_up = result.cause.patience is not None or not self._pauses
         if not self.gave_up:
-            pause = self._pauses.pop(0)
+            pause = _GRACE_PAUSE if excused else self._pauses.pop(0)
             self._retry_at = self._vigil.elapsed + pause
-            self.progress = f"will run again in {pause} s. {result.cause.finding.message}"
+            self.progress = f"will run again in {pause} s. {self._last_failure.finding.message}"
+
+    def _lost_to_a_neighbour(self, job: Object, cause: Cause, view: Snapshot) -> bool:
+        """A time slice has no memory of its own, so another pod on the same GPU may hold all of it."""
+        pool = self.pool
+        shared = any(view.free(node, pool.resource) < pool.per_node for node in nodes_of(job, view))
+        return pool.per_node > pool.gpus and shared and symptoms.gpu_is_taken(cause.finding.message)
+
+    def _is_excused(self, job: Object, view: Snapshot) -> bool:
+        up = tally(self.pool, nodes_of(job, view)).up
+        unsettled = len(up) < self._width or any(operand_fault(node, self.pool, view) for node in up)
+        if not (unsettled or was_displaced(job, view)):
+            return False
+        self._grace_ends = self._grace_ends or self._vigil.elapsed + _GRACE_SECONDS
+        return self._vigil.elapsed < self._grace_ends
 
     def _usable(self, view: Snapshot) -> list[Object]:
         """Best first: a node on the wanted driver, then the newest, which is the least likely to have been proven."""
@@ -147,11 +180,15 @@ class _Trial:
         nodes = [
             node
             for node in self._idle(tally(pool, view.nodes).up, view)
-            if not (is_cordoned(node) or is_upgrading(node) or untolerated(node, pool.tolerations))
+            if self._takes_pods(node)
+            and not is_upgrading(node)
             and not (pool.rolling and has_old_driver(node, pool))
             and not awaited_rollouts(node, view)
         ]
         return sorted(nodes, key=lambda node: (not has_old_driver(node, pool), created(node)), reverse=True)
+
+    def _takes_pods(self, node: Object) -> bool:
+        return not (is_cordoned(node) or untolerated(node, self.pool.tolerations))
 
     def _idle(self, nodes: Sequence[Object], view: Snapshot) -> list[Object]:
         return [node for node in nodes if view.free(node, self.pool.resource) >= self._gpus]
@@ -164,7 +201,7 @@ class _Trial:
 
     def _restart(self, view: Snapshot) -> None:
         self._api.delete(JOB, self.name, self._namespace)
-        self.name, self._retry_at, self._equipped = self._new_name(), None, False
+        self.name, self._retry_at, self._holdup, self._equipped = self._new_name(), None, None, False
         self._start(view)
 
     def _new_name(self) -> str:

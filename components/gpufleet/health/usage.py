@@ -7,7 +7,18 @@ from gpufleet.health import symptoms
 from gpufleet.health.jobs import FABRIC, VECTOR_ADD, pinned_nodes
 from gpufleet.health.links.operands import VALIDATOR, operand_pod
 from gpufleet.health.nodes import driver_of
-from gpufleet.health.objects import created, dig, failing_container, full_name, holds, labels_of, name_of, quoted, some
+from gpufleet.health.objects import (
+    created,
+    dig,
+    failing_container,
+    failing_image,
+    full_name,
+    holds,
+    labels_of,
+    name_of,
+    quoted,
+    some,
+)
 from gpufleet.health.outcomes import FABRIC_FIX, FABRIC_RULE, job_cause, old_driver_fix, outcome
 from gpufleet.health.snapshot import CHECK_LABEL, Snapshot, quantity, requests
 from gpufleet.health.wanted import WantedPool
@@ -43,13 +54,17 @@ def _workloads(pool: WantedPool, nodes: Sequence[Object], view: Snapshot) -> Ite
         if CHECK_LABEL not in labels_of(pod) and failing_container(pod) and _wants_gpus(pod)
     ]
     newest = sorted(failing, key=lambda found: created(found[0]), reverse=True)[:_MOST_WORKLOADS]
-    if too_new := [(pod, node) for pod, node in newest if symptoms.driver_is_too_old(view.symptoms(pod))]:
+    if too_new := [(pod, node) for pod, node in newest if _outruns_driver(pod, node, view)]:
         pod, node = too_new[0]
         message = (
             f"The driver of {name_of(node)} ({driver_of(node) or 'version unknown'}) is too old for the CUDA in the "
             f"pods {some(full_name(pod) for pod, _ in too_new)}: {quoted(view.symptoms(pod))}"
         )
         yield error("driver-too-old", pool.path, message, old_driver_fix("an image"))
+
+
+def _outruns_driver(pod: Object, node: Object, view: Snapshot) -> bool:
+    return symptoms.driver_is_too_old(view.symptoms(pod), driver_of(node), failing_image(pod) or "")
 
 
 def _fabric(pool: WantedPool, nodes: Sequence[Object], view: Snapshot) -> Iterator[Finding]:

@@ -1,17 +1,16 @@
 """Diagnoses the pools that a gate still waits for, and decides when to give up."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from gpufleet.findings import Finding, Refusal
 from gpufleet.health.cause import Cause, Patience
 from gpufleet.health.cloud import CloudPool
-from gpufleet.health.diagnosis import cloud_may_explain, cloud_unread, with_cloud
+from gpufleet.health.diagnosis import Inspect, chain_unread, cloud_may_explain, read_clouds, with_cloud
 from gpufleet.health.gate import Pace
 from gpufleet.health.objects import some
 from gpufleet.health.waiting import HELD_BACK, GateFailed, duration
 from gpufleet.health.wanted import WantedPool
 
-Inspect = Callable[[], Sequence[CloudPool]]
 Diagnose = Callable[[WantedPool, CloudPool | None], list[Cause]]
 _SHORTEST_GAP, _LONGEST_GAP = 5.0, 120.0
 _GAP_SHARE = 0.25
@@ -25,7 +24,7 @@ class Vigil:
         self._inspect = inspect
         self._pace = pace
         self._started = self._looked = pace.clock()
-        self._patience = Patience()
+        self._patience: dict[str, Patience] = defaultdict(Patience)
         self._told: set[tuple[str, str]] = set()
 
     @property
@@ -40,31 +39,22 @@ class Vigil:
             raise self.failure(headline, waiting, diagnose)
         if self._pace.clock() - self._looked < min(max(_SHORTEST_GAP, self.elapsed * _GAP_SHARE), _LONGEST_GAP):
             return
-        worth_asking = any(cloud_may_explain(cause) for pool in waiting for cause in diagnose(pool, None))
-        clouds, _ = self._clouds() if worth_asking else ({}, [])
+        worth_asking = any(cloud_may_explain(cause) for pool in waiting for cause in _both(pool, {}, diagnose))
+        clouds, _ = read_clouds(self._inspect if worth_asking else None)
         causes = {pool.key: _both(pool, clouds, diagnose) for pool in waiting}
         self._looked = self._pace.clock()
-        everything = [cause for found in causes.values() for cause in found]
-        self._tell(everything, clouds)
-        incurable = self._patience.exhausted_by(everything, self._looked)
-        if lost := [pool for pool in waiting if _is_lost([c for c in causes[pool.key] if c in incurable], spare(pool))]:
+        self._tell([cause for found in causes.values() for cause in found], clouds)
+        incurable = {key: self._patience[key].exhausted_by(found, self._looked) for key, found in causes.items()}
+        if lost := [pool for pool in waiting if _is_lost(incurable[pool.key], spare(pool))]:
             headline = f"{self._stage} on {some(pool.key for pool in lost)}, and waiting will not help."
             raise self.failure(headline, lost, diagnose)
 
     def failure(self, headline: str, pools: Sequence[WantedPool], diagnose: Diagnose) -> GateFailed:
-        clouds, unread = self._clouds()
+        clouds, unread = read_clouds(self._inspect)
         findings = [cause.finding for pool in pools for cause in _both(pool, clouds, diagnose)]
         bills = [f"{cloud.billed} ({key})" for key, cloud in clouds.items() if cloud.billed]
         billed = f"Still running, and billed: {', '.join(bills)}.\n" if bills else ""
         return GateFailed(headline, [*dict.fromkeys(findings), *unread], f"{billed}{HELD_BACK}")
-
-    def _clouds(self) -> tuple[dict[str, CloudPool], list[Finding]]:
-        try:
-            return {cloud.key: cloud for cloud in (self._inspect() if self._inspect else ())}, []
-        except Refusal as refusal:
-            return {}, [cloud_unread(refusal.findings[0].message)]
-        except Exception as failure:  # a diagnosis that breaks must not fail a pool that is on its way up
-            return {}, [cloud_unread(f"{type(failure).__name__}: {failure}")]
 
     def _tell(self, causes: Sequence[Cause], clouds: Mapping[str, CloudPool]) -> None:
         """Says once what is likely to end the wait, so that the user can mend it in time."""
@@ -78,7 +68,11 @@ class Vigil:
 
 
 def _both(pool: WantedPool, clouds: Mapping[str, CloudPool], diagnose: Diagnose) -> list[Cause]:
-    return with_cloud(clouds.get(pool.key), diagnose(pool, clouds.get(pool.key)))
+    try:
+        from_cluster = diagnose(pool, clouds.get(pool.key))
+    except Exception as failure:  # a diagnosis that breaks must not fail a pool that is on its way up
+        from_cluster = [Cause(chain_unread(pool.path, failure))]
+    return with_cloud(clouds.get(pool.key), from_cluster)
 
 
 def _is_lost(incurable: Sequence[Cause], spare: int) -> bool:

@@ -33,6 +33,7 @@ class WantedPool(_Input):
     key: str
     ours: bool = True  # False for a group of nodes that no stack describes
     selector: dict[str, str] = {}
+    newer_than: str = ""  # a timestamp: nodes up to then are those of the pool that this one replaces
     tolerations: list[dict[str, str]] = []
     type: str = ""
     gpus: int = 0  # that a machine of the type has; 0 when not known

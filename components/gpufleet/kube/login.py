@@ -24,7 +24,14 @@ from gpufleet.spec.fleet import KubernetesLogin
 RULE = "cluster-access"
 ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
 # Verb, API group, resource.
-TO_PROVE = (("list", "", "nodes"), ("list", "", "pods"), ("create", "", "namespaces"), ("create", "batch", "jobs"))
+TO_PROVE = (
+    ("list", "", "nodes"),
+    ("list", "", "pods"),
+    ("list", "apps", "daemonsets"),
+    ("list", "apps", "deployments"),
+    ("create", "", "namespaces"),
+    ("create", "batch", "jobs"),
+)
 TO_INSTALL = (
     ("create", "apiextensions.k8s.io", "customresourcedefinitions"),
     ("create", "rbac.authorization.k8s.io", "clusterrolebindings"),
@@ -109,6 +116,8 @@ def check_access(locator: Locator, cluster: Cluster, installs: bool = True) -> l
 
 
 def explain_failure(failure: KubeError, server: str, cluster: Cluster | None = None) -> Finding:
+    if "denied the request" in str(failure) or "denied request" in str(failure):
+        return error(RULE, "kubernetes", str(failure), "Exempt gpufleet's namespaces from that admission policy.")
     if failure.status in (401, 403):
         message = f"{server} refused your login, which may have expired: {failure}"
         return error(RULE, "kubernetes", message, _how_to_log_in(cluster))

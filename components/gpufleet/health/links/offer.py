@@ -5,15 +5,15 @@ import re
 from gpufleet.health.cause import LAGGING
 from gpufleet.health.links.daemons import SYSTEM_TAINTS, taint_fault
 from gpufleet.health.links.fault import Fault
-from gpufleet.health.nodes import MIG_STATE_LABEL, advertises, gpu_resources, is_cordoned
+from gpufleet.health.nodes import MIG_STATE_LABEL, advertises, gpu_resources, is_cordoned, registered_gpus
 from gpufleet.health.objects import dig, full_name, is_leaving, labels_of, name_of, untolerated
 from gpufleet.health.snapshot import Snapshot, quantity
 from gpufleet.health.wanted import WantedPool
 from gpufleet.kube.api import Object
 
 _PLUGIN = re.compile(r"nvidia.*device-plugin|device-plugin.*nvidia")
-# Other plugins, and a helper of NVIDIA's that shares its plugin's name.
-_NOT_A_GPU_PLUGIN = re.compile(r"sriov|rdma|sandbox|kubevirt|mps-control|validator")
+# Other plugins, Run:ai's among them, and helpers that a chart names after NVIDIA's.
+_NOT_A_GPU_PLUGIN = re.compile(r"sriov|rdma|sandbox|kubevirt|runai|mps-control|validator|feature-discovery")
 _OKE_SWITCH = "oci.oraclecloud.com/disable-gpu-device-plugin=true"
 _REPLACE = "Look for Xid errors in `dmesg` and `nvidia-smi -q`. Reboot the node, and replace it if that does not help."
 
@@ -37,7 +37,7 @@ def count_fault(node: Object, pool: WantedPool, _view: Snapshot) -> Fault | None
         state, layout = labels[MIG_STATE_LABEL], labels.get("nvidia.com/mig.config")
         fix = "Read the log of nvidia-mig-manager on the node. Its GPUs must be idle, and some need a reboot."
         return Fault("gpu-sharing", f"The MIG layout {layout} is {state}.", fix, LAGGING if state == "failed" else None)
-    total, registered = sum(offered.values()), sum(gpu_resources(node, "capacity").values())
+    total, registered = sum(offered.values()), registered_gpus(node)
     listed = ", ".join(f"{count} {name}" for name, count in offered.items())
     if 0 < total < registered:
         return Fault("missing-gpus", f"Only {total} of {registered} devices are healthy.", _REPLACE, LAGGING)

@@ -1,7 +1,7 @@
 """The GPU operator's pods on a node: driver, toolkit, device plugin and validator."""
 
 from gpufleet.health import symptoms
-from gpufleet.health.cause import LAGGING, SETTLED
+from gpufleet.health.cause import LAGGING, SETTLED, SLOWEST_STEP
 from gpufleet.health.links.daemons import (
     GPU_OPERATOR,
     absent_pod,
@@ -17,7 +17,7 @@ from gpufleet.health.objects import (
     complaint,
     condition,
     dig,
-    failing_container,
+    failing_image,
     full_name,
     holds,
     labels_of,
@@ -100,15 +100,17 @@ def _broken(operand: str, pod: Object, node: Object, view: Snapshot) -> Fault:
         witnesses = [pod] if operand == PLUGIN and complaint(pod) else [*cuda, operand_pod(node, VALIDATOR, view)]
         pod = next((witness for witness in witnesses if witness and complaint(witness)), pod)
     said, system = view.symptoms(pod), dig(node, "status", "nodeInfo", "osImage") or "the node's OS"
-    if symptoms.driver_is_too_old(said):
+    if symptoms.driver_is_too_old(said, driver_of(node)):
+        wait = SLOWEST_STEP if symptoms.finds_no_fit_driver(said) else LAGGING  # the toolkit may yet mend that
         message = f"The driver ({driver_of(node) or 'version unknown'}) is too old for {full_name(pod)}: {quoted(said)}"
-        return Fault("driver-too-old", message, old_driver_fix("a GPU operator"), LAGGING)
-    if _toolkits_clash(said, node, view):
+        return Fault("driver-too-old", message, old_driver_fix("a GPU operator"), wait)
+    if patience := _toolkits_clash(said, node, view):
         message = f"The image of {system} has an NVIDIA container toolkit that clashes with the operator's."
         evidence = f"The pod {full_name(pod)} is not ready" + (f": {quoted(said)}" if said else ".")
         fix = "Replace the nodes with plain Ubuntu 22.04 or 24.04, which has no toolkit of its own."
-        return Fault("host-toolkit", f"{message} {evidence}", fix, LAGGING)
-    if operand == DRIVER and symptoms.image_does_not_exist(said) and (image := _driver_image(pod)):
+        return Fault("host-toolkit", f"{message} {evidence}", fix, patience)
+    # The init container's image, the driver manager's, is the same on every OS.
+    if operand == DRIVER and symptoms.image_does_not_exist(said) and (image := failing_image(pod)):
         message = f"There is no driver image for {system}: {image} does not exist. {quoted(said)}"
         fix = (
             "Choose a `driver` that NVIDIA publishes for this OS, or Ubuntu 22.04 or 24.04, or `driver: preinstalled` "
@@ -126,25 +128,18 @@ def _broken(operand: str, pod: Object, node: Object, view: Snapshot) -> Fault:
     return unready_pod(_RULES[operand], pod, view, "A driver can take 20 minutes to build." * (operand == DRIVER))
 
 
-def _toolkits_clash(said: str, node: Object, view: Snapshot) -> bool:
+def _toolkits_clash(said: str, node: Object, view: Snapshot) -> float | None:
+    """How long the signs of it must last. None when there are none."""
     if not _meant_for(node, TOOLKIT, view):
-        return False
+        return None
     # Before the operator's toolkit has ever started, a hook that fails can only be the host's.
     toolkit = operand_pod(node, TOOLKIT, view)
     never_started = toolkit is None or dig(toolkit, "status", "phase") == "Pending"
     if symptoms.names_the_hosts_toolkit(said) or (never_started and symptoms.toolkit_hook_failed(said)):
-        return True
-    # OKE's GPU images of Oracle Linux all ship one.
+        return LAGGING
+    # OKE's GPU images of Oracle Linux all ship one, but operands also fail for a while on any node that is starting.
     oracle_linux = "Oracle Linux" in (dig(node, "status", "nodeInfo", "osImage") or "")
-    return oracle_linux and bool(said) and not symptoms.cannot_pull(said)
-
-
-def _driver_image(pod: Object) -> str | None:
-    """The image that is failing, unless it is the driver manager's, which is the same on every OS."""
-    failing = (failing_container(pod) or {}).get("name")
-    return next(
-        (str(container["image"]) for container in pod["spec"]["containers"] if container["name"] == failing), None
-    )
+    return SLOWEST_STEP if oracle_linux and said and not symptoms.cannot_pull(said) else None
 
 
 def _images(template: Object) -> list[str]:
