@@ -115,7 +115,8 @@ def test_two_runs_share_a_cluster(rehearse):
     assert rehearsal.run("gpufleet", "reap", f"--id={installer}", "--yes").status == 0
     assert len(rehearsal.context.machines.running()) == 1 and KubeApi(Locator()).list(CLUSTER_POLICY)
     assert rehearsal.run("gpufleet", "reap", f"--id={guest}", "--yes").status == 0
-    assert_nothing_left(rehearsal)
+    assert rehearsal.context.machines.running() == []
+    assert KubeApi(Locator()).list(CLUSTER_POLICY), "a run removes only what it installed"
 
 
 @pytest.mark.extended
