@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from gpufleet.findings import Finding, warning
+from gpufleet.catalog.machines import find_machine_type
+from gpufleet.findings import Finding, unchecked, warning
 from gpufleet.spec.base import Block
 from gpufleet.spec.fleet import FleetSpec
 from gpufleet_policies.cost import Cost, PoolCost, Span, figures_json
@@ -16,6 +17,7 @@ from gpufleet_policies.views.pools import MACHINE_HOLDERS
 # The most harmful first. An adopted pool that leaves the file is released: it runs on, outside the stack.
 Action = Literal["deleted", "replaced", "shrunk", "released", "added", "grown", "changed"]
 _PROTECTED = "It is protected, so `pulumi up` will refuse."
+_OCI_PLACEMENT = frozenset({"type", "zone", "subnet", "network", "managed"})
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ def compare(label: str, before: Version | None, after: Version) -> Comparison:
     findings = []
     for change in changes if before.spec.cloud else ():  # an edit does nothing to machines that one owns
         protected = bool(change.before) and any(one.options.protect for one in holders[_former_key(change)])
-        findings += [*_losses(change, protected, shared), *_still_billed(change)]
+        findings += [*_losses(change, protected, shared), *_still_billed(change), *_perhaps_moved(change)]
     return Comparison(label, changes, [*findings, *_other_losses(plans, after.spec)])
 
 
@@ -107,8 +109,11 @@ def _change(
 ) -> PoolChange | None:
     keys = tuple(_changed_keys(old.spec, new.spec, depth=1))
     action: Action
-    # Even where the cloud keeps the pool, no machine can change its type or its cluster.
-    if holders and ("type" in keys or "oke.cluster" in shared or any(map(plans.ends, holders))):
+    # An OCI pool with no `zone` is where the first update put it, and the plans only assume where that is.
+    assumed = _zone_is_open(old, new) and _OCI_PLACEMENT.intersection(keys) == {"zone"} and not shared
+    # Even where the cloud keeps the pool, no machine can change its type, its cluster or its compartment.
+    moved = "type" in keys or not {"oke.cluster", "oke.compartment"}.isdisjoint(shared)
+    if holders and (moved or (not assumed and any(map(plans.ends, holders)))):
         action = "replaced"
     elif new.nodes.most < old.nodes.most or new.nodes.least < old.nodes.least:
         action = "shrunk"
@@ -119,6 +124,18 @@ def _change(
     else:
         return None
     return PoolChange(action, old, new, keys)
+
+
+def _zone_is_open(old: PoolCost, new: PoolCost) -> bool:
+    machine = find_machine_type(new.spec.type)
+    return machine is not None and machine.cloud == "oci" and (old.spec.zone is None) != (new.spec.zone is None)
+
+
+def _perhaps_moved(change: PoolChange) -> Iterator[Finding]:
+    old, new = change.before, change.after
+    if old and new and new.spec.zone and _zone_is_open(old, new) and change.action != "replaced":
+        message = f"The pool {new.key} had no `zone`, so it is replaced unless it already runs in {new.spec.zone}."
+        yield unchecked("pool-replaced", f"pools.{new.key}.zone", message, "Run `gpufleet check --live`.")
 
 
 def _changed_keys(before: Block, after: Block, depth: int = 2) -> Iterator[str]:

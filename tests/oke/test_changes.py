@@ -230,3 +230,23 @@ def test_an_ubuntu_pool_comes_up_beside_an_oracle_linux_one_which_then_retires(c
     oke.session.call("oke", "delete_node_pool", old["id"])
     assert oke.findings() == [] and oke.up().steps == []
     assert oke.state["gpufleet-ubuntu-node-pool"].inputs["clusterId"] == old["clusterId"]
+
+
+@pytest.mark.parametrize("precious", [{**H100, "network": "standard"}, {**A10, "reservation": RESERVATION}])
+def test_an_edit_that_ends_a_pools_default_protection_cannot_replace_it_too(cloud, precious):
+    oke, plain = cloud(with_pools(gpus=precious)).up(), {**A10, "zone": "AD-2"}
+    assert only(oke.findings(with_pools(gpus=plain)), "pool-replaced").severity == "error"
+    assert only(oke.findings(with_pools(gpus={**plain, "protect": False})), "pool-replaced").severity == "warning"
+
+
+def test_offline_a_zone_that_was_left_open_is_not_guessed(tmp_path):
+    def compared(before, after):
+        found = report(write_stack(tmp_path, after), "--base", write_stack(tmp_path, before, "base"))
+        said = [finding["severity"] for finding in found["findings"] if finding["rule"] == "pool-replaced"]
+        return found["changes"]["pools"][0]["action"], said
+
+    placed = with_pools(gpus={**SELF_MANAGED, "zone": "AD-2"})
+    anywhere = edited(placed, "pools.gpus.zone", None)
+    assert compared(placed, anywhere) == ("changed", [])
+    assert compared(anywhere, with_pools(gpus=SELF_MANAGED)) == ("changed", ["unchecked"])
+    assert compared(placed, edited(placed, "oke.compartment", "ocid1.compartment.oc1..b")) == ("replaced", ["warning"])

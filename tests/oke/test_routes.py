@@ -7,6 +7,7 @@ import pytest
 from gpufleet.oci.agent import GPU_MONITORING, RDMA_PLUGINS
 from gpufleet.oke.grants import Compartments, plan_grants
 from gpufleet.oke.target import TARGET
+from gpufleet.pools import plan_pool
 from gpufleet.spec.parse import parse
 from gpufleet.spec.pool import PoolSpec
 from gpufleet_policies.resources import UNKNOWN
@@ -43,7 +44,9 @@ def test_every_route_gives_machines_that_join_and_then_leaves_nothing(cloud, cni
             assert machine.os == pool.get("os", "ubuntu-22.04")
             assert machine.rdma_ready == bool(machine.fabric) == ("network" in pool)
             assert bool(machine.host_driver) == ("driver" in pool)
-            assert machine.taints == [{"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}]
+            assert machine.taints[0] == {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
+            tolerations = plan_pool(key, PoolSpec(**pool)).tolerations
+            assert [taint["key"] for taint in machine.taints] == [toleration["key"] for toleration in tolerations]
             assert machine.labels["oci.oraclecloud.com/disable-gpu-device-plugin"] == "true"
     instance = {key: oke.oci.tenancy.get(oke.machines(key)[0].id) for key in ROUTES}
     assert instance["reserved"]["capacityReservationId"] == ROUTES["reserved"]["reservation"]

@@ -9,7 +9,7 @@ from gpufleet.oci.images import DEFAULT_OS
 from gpufleet.oci.zones import short_zone
 from gpufleet.oke.facts import PoolFacts
 from gpufleet.oke.launch import records, stale_instances
-from gpufleet.pools import PoolPlan
+from gpufleet.pools import EPHEMERAL_LABEL, PoolPlan
 from gpufleet.spec.oke import OkeSpec, is_managed
 from gpufleet.stack import POOL_TAG
 from gpufleet.target import TaggedPool
@@ -75,17 +75,19 @@ def check_changes(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec, record: str) -
     if deployed is None or not deployed.instances:
         return
     if moved := moves(plan, facts, oke):
+        protected = _is_protected(plan, deployed)
         message = (
             f"Changing {' and '.join(moved)} replaces the pool, and ends its {len(deployed.instances)} nodes in "
-            f"{short_zone(deployed.zone)}{', and the pool is protected' if plan.protect else ''}."
+            f"{short_zone(deployed.zone)}{', and the pool is protected' if protected else ''}."
         )
         fix = "Add a pool under a new key and move the work first; or deploy `protect: false`, then make this edit."
         where = moved[0] if "." in moved[0] else f"{path}.{moved[0]}"
-        yield (error if plan.protect else warning)("pool-replaced", where, message, fix)
+        yield (error if protected else warning)("pool-replaced", where, message, fix)
         return
     if not all(records(one.metadata, "key", plan.spec.renamed_from or plan.key) for one in deployed.instances):
         message = "Running nodes carry the label of the key that the pool was first made under, and cannot change it."
-        yield error("pool-name", f"{path}.renamedFrom", message, "Keep that key in `renamedFrom`.")
+        fix = "Restore the key and `renamedFrom` that you last deployed. While those nodes run, one rename is the most."
+        yield error("pool-name", f"{path}.renamedFrom", message, fix)
         return
     yield from stale_nodes(deployed, record, path)
     going = len(deployed.instances) - plan.spec.size.max
@@ -104,6 +106,12 @@ def check_changes(plan: PoolPlan, facts: PoolFacts, oke: OkeSpec, record: str) -
             message += " Bare metal that is not reserved may not be there when you want it back."
             fix = f"To keep the hosts, restore `size` or use a `reservation`. Otherwise: {fix}"
         yield warning("pool-shrinks", f"{path}.size", message, fix)
+
+
+def _is_protected(plan: PoolPlan, deployed: DeployedPool) -> bool:
+    """The default follows what runs too. Pulumi would let one edit both take it away and replace the pool."""
+    precious = deployed.shape.startswith("BM.") or not records(deployed.metadata, "reservation", None)
+    return plan.protect or (precious and plan.spec.protect is None and EPHEMERAL_LABEL not in plan.labels)
 
 
 def stale_nodes(deployed: DeployedPool, record: str, path: str) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ _NO_CNI = (
     "container runtime network not ready: NetworkReady=false reason:NetworkPluginNotReady message:Network plugin "
     "returns error: no CNI configuration file in /etc/cni/net.d/. Has your network provider started?"
 )
+_PREEMPTIBLE = "oci.oraclecloud.com/oke-is-preemptible"
 _RESERVED_ADDRESSES = 3
 _PODS_PER_VNIC = 31
 
@@ -38,6 +39,9 @@ class Joining:
             pair, _, effect = taint.rpartition(":")
             key, _, value = pair.partition("=")
             machine.taints.append({"key": key, "value": value, "effect": effect})
+        if host.details.get("preemptibleInstanceConfig"):
+            machine.labels[_PREEMPTIBLE] = "true"
+            machine.taints.append({"key": _PREEMPTIBLE, "value": "", "effect": "NoSchedule"})
         machine.kubelet_version = metadata.get("oke-k8version")
         self._progress(host)
 
