@@ -229,7 +229,7 @@ CASES = {
         ours_on(rosa()),
         None,
         "error",
-        "renamedFrom: serve",
+        "gpufleet/pool from serve to learn",
     ),
     "a rolling driver for an adopted pool": (
         rosa(ADOPTED, operators={**ROLLING, "driver": 595}),

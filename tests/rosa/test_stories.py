@@ -148,5 +148,7 @@ def test_renamed_from_cannot_be_dropped_by_accident(rehearse):
     rehearsal.configure(fleet({"learn": pool()}))
     assert "Write `name: train` to keep it" in rehearsal.preview(ok=False).text
     rehearsal.configure(fleet({"learn": pool(name="train")}))
+    assert "driver-restart" in rehearsal.preview(ok=False).text
+    rehearsal.configure({**fleet({"learn": pool(name="train")}), "operators": {"driverUpgrade": "rolling"}})
     rehearsal.up()
     assert machines(ocm) == before and proven(rehearsal) == {"learn": "passed"}

@@ -89,7 +89,8 @@ def _move(setup: Setup, plan: PoolPlan, nodes: list[Object], own_driver: str | N
     ]
     if relabelled:
         former = labels_of(relabelled[0])[POOL_LABEL]
-        cause, keep = f"Changing the label {POOL_LABEL} from {former} to {key}", f"Write `renamedFrom: {former}`."
+        cause = f"Changing the label {POOL_LABEL} from {former} to {key}"
+        keep = "Keep the pool's key and its `renamedFrom` as they were while those nodes run."
         return _restart(setup, f"pools.{plan.key}.renamedFrom", cause, relabelled, keep)
     if moved := [node for node in nodes if own_driver and labels_of(node).get(OWNER_LABEL, own_driver) != own_driver]:
         keep = "To leave it, keep `adopt: true` and give the pool no `driver`."

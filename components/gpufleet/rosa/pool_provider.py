@@ -45,7 +45,8 @@ class RosaPoolProvider(ResourceProvider):
             return CheckResult(news, [])
         reason = (
             f"{_path(news)}: this change to `renamedFrom` would replace the pool {olds['name']!r} with a new one. "
-            f"Write `name: {olds['name']}` to keep it, or `name: {news['name']}` to replace it."
+            f"Write `name: {olds['name']}` to keep it, or `name: {news['name']}` to replace it. "
+            "Only undoing the change also keeps the driver on its running nodes."
         )
         return CheckResult(news, [CheckFailure("name", reason)])
 
