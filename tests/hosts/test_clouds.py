@@ -11,6 +11,7 @@ import pytest
 from gpufleet.findings import Refusal
 from gpufleet.health.waiting import GateFailed
 from gpufleet.hosts.target import TARGET
+from gpufleet_cli.lifecycle.strays import cloud_stray
 from gpufleet_sandbox.aws.simulator import AwsSimulator
 from tests.hosts.deploying import Deployment, fleet
 
@@ -29,6 +30,18 @@ def faults(findings):
     return [(found.rule, found.path) for found in findings if found.severity == "error"]
 
 
+def assert_recoverable(deployed):
+    """Had a run been killed during any create, `gpufleet recover` would find that very resource."""
+    spec, stack = deployed.rehearsal.spec, deployed.rehearsal.stack
+    go_with_another = ("BucketObjectv2", "RolePolicy", "Key", "NetworkSecurityGroupSecurityRule")
+    for made in (one for one in deployed.state.values() if not one.type.startswith("pulumi-python:")):
+        listed = TARGET.tagged_ids(spec, stack, made.type)
+        if made.type.rpartition(":")[2] in go_with_another:
+            assert listed == {}
+        else:
+            assert (cloud_stray({"inputs": made.inputs}, listed, ()) or {}).get("id") == made.id, made.type
+
+
 def failure_of(deployed):
     with pytest.raises(GateFailed) as failed:
         deployed.wait()
@@ -40,10 +53,8 @@ def test_a_stack_lives_through_routine_edits_and_leaves_nothing(deployment, clou
     deployed = deployment(fleet(cloud, system="determined")).up()
     first = json.loads(deployed.wait())["gpus"]
     assert (len(first["hosts"]), first["gpus"], first["vectorAdd"]) == (2, 2, "passed")
-    spec, stack = deployed.rehearsal.spec, deployed.rehearsal.stack
-    assert {pool.name: pool.size for pool in TARGET.tagged_pools(spec)} == {"gpus": 2, "head": 1}
-    token = "aws:autoscaling/group:Group" if cloud == "aws" else "oci:Core/instancePool:InstancePool"
-    assert [tags["gpufleet-pool"] for tags in TARGET.tagged_ids(spec, stack, token).values()] == ["gpus"]
+    assert {pool.name: pool.size for pool in TARGET.tagged_pools(deployed.rehearsal.spec)} == {"gpus": 2, "head": 1}
+    assert_recoverable(deployed)
 
     if cloud == "aws":
         deployed.premises.ubuntu_build += 1
@@ -142,6 +153,7 @@ def test_a_cluster_network_that_oci_ends_is_told_with_what_still_bills(deploymen
 def test_storage_and_fast_networks_come_up(deployment, stack):
     deployed = deployment(stack).up()
     assert len(json.loads(deployed.wait())["gpus"]["hosts"]) == stack["pools"]["gpus"]["size"]
+    assert_recoverable(deployed)
     deployed.destroy()
     assert deployed.rehearsal.leftovers() == []
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from fnmatch import fnmatchcase
-from functools import partial
 from typing import Any
 
 from werkzeug.wrappers import Request, Response
@@ -11,6 +10,7 @@ from werkzeug.wrappers import Request, Response
 from gpufleet_sandbox.aws.faults import AwsFault
 from gpufleet_sandbox.aws.simulator import AwsSimulator
 from gpufleet_sandbox.aws.world import Ec2World
+from gpufleet_sandbox.hosts.ec2_lists import add_lists
 from gpufleet_sandbox.hosts.ec2_machines import UBUNTU_AMI, Ec2Machines
 from gpufleet_sandbox.hosts.ec2_records import Records, plain_handlers
 from gpufleet_sandbox.hosts.premises import Host, Premises
@@ -24,13 +24,6 @@ _PUBLIC_PARAMETERS = [
     for release, disk in (("22.04", "gp2"), ("24.04", "gp3"))
     for arch in ("amd64", "arm64")
 ]
-# By call: the kind of record, the list in the answer, and the key of each item's id.
-_LISTS = {
-    ("ec2", "DescribeVolumes"): ("Volume", "Volumes", "VolumeId"),
-    ("ec2", "DescribeLaunchTemplates"): ("LaunchTemplate", "LaunchTemplates", "LaunchTemplateId"),
-    ("elasticfilesystem", "DescribeFileSystems"): ("FileSystem", "FileSystems", "FileSystemId"),
-    ("fsx", "DescribeFileSystems"): ("LustreFileSystem", "FileSystems", "FileSystemId"),
-}
 
 
 class Ec2Premises(Premises):
@@ -43,7 +36,7 @@ class Ec2Premises(Premises):
         self._reports: dict[str, str] = {}  # by bucket and key
         self._aws.operations["ssm", "GetParameter"] = self._get_parameter
         self._aws.operations["ec2", "DescribeImages"] = self._describe_images
-        self._aws.operations |= {call: partial(self._describe, *listed) for call, listed in _LISTS.items()}
+        add_lists(self._aws, self.records)
         self.s3_url = context.serve(Request.application(self._s3), lambda _, status: _s3_error("SlowDown", 503))
 
     def handlers(self) -> Handlers:
@@ -102,6 +95,8 @@ class Ec2Premises(Premises):
             return _s3_error("AccessDenied", 403)
         if path.partition("/")[0] not in self.records.of("Bucket"):
             return _s3_error("NoSuchBucket", 404)
+        if "location" in request.args:
+            return Response("<LocationConstraint/>", mimetype="text/xml")
         return _s3_error("NoSuchKey", 404) if (text := self._object(path)) is None else Response(text)
 
     def _get_parameter(self, params: Params) -> Params:
@@ -116,14 +111,6 @@ class Ec2Premises(Premises):
         wanted = [id for found in params["Filters"] for id in found["Values"] if id not in missing]
         names = {id: "RHEL-9.4" if "rhel" in id else "Deep Learning Base GPU AMI (Ubuntu 22.04)" for id in wanted}
         return {"Images": [{"ImageId": id, "Name": name, "RootDeviceName": "/dev/sda1"} for id, name in names.items()]}
-
-    def _describe(self, kind: str, items: str, id_key: str, params: Params) -> Params:
-        return {
-            items: [
-                {id_key: id, "Tags": [{"Key": key, "Value": value} for key, value in found["tags"].items()]}
-                for id, found in list(self.records.by_kind.get(kind, {}).items())
-            ]
-        }
 
 
 def _s3_error(code: str, status: int) -> Response:

@@ -43,11 +43,13 @@ class Recorded(Handler):
     volatile_outputs: Collection[str] = ()
     secret_outputs: Collection[str] = ()
     held_while_used: bool = False
+    owns: tuple[str, str] | None = None  # the kind that goes with it, and that kind's input that names it
+    repeatable: bool = False  # a second create overwrites the first
 
     def create(self, resource: Resource) -> tuple[str, Properties]:
         with self.records.lock:
             id = self.identify(resource)
-            if id in self._kind(resource):
+            if id in self._kind(resource) and not self.repeatable:
                 raise ProviderError(f"{id} already exists.")
             return id, self._keep(id, resource, self.outputs(id, {}))
 
@@ -60,6 +62,10 @@ class Recorded(Handler):
 
     def delete(self, resource: Resource) -> None:
         with self.records.lock:
+            if self.owns:
+                kind, link = self.owns
+                others = {id: one for id, one in self.records.of(kind).items() if one[link] != resource.id}
+                self.records.by_kind[kind] = others
             if self.held_while_used and (users := self.records.users_of(resource.id)):
                 raise ProviderError(f"DependencyViolation: {resource.id} is used by {', '.join(users)}.")
             self._kind(resource).pop(resource.id, None)
@@ -85,14 +91,16 @@ def plain_handlers(records: Records) -> dict[str, Handler]:
         return lambda id, last: {name: last.get(name, 0) + 1}
 
     return {
-        "aws:s3/bucket:Bucket": Recorded(records, lambda r: r.inputs["bucket"], ("bucket",), held_while_used=True),
+        "aws:s3/bucket:Bucket": Recorded(
+            records, lambda r: r.inputs["bucket"], ("bucket",), owns=("BucketObjectv2", "bucket")
+        ),
         "aws:s3/bucketObjectv2:BucketObjectv2": Recorded(
-            records, lambda r: f"{r.inputs['bucket']}/{r.inputs['key']}", ("bucket", "key")
+            records, lambda r: f"{r.inputs['bucket']}/{r.inputs['key']}", ("bucket", "key"), repeatable=True
         ),
         "aws:ssm/parameter:Parameter": Recorded(
             records, lambda r: r.inputs["name"], ("name",), counting("version"), ("version",), ("value",)
         ),
-        "aws:iam/role:Role": Recorded(records, autonamed, (), named, held_while_used=True),
+        "aws:iam/role:Role": Recorded(records, autonamed, (), named, held_while_used=True, owns=("RolePolicy", "role")),
         "aws:iam/rolePolicy:RolePolicy": Recorded(records, autonamed, ("role",), named),
         "aws:iam/instanceProfile:InstanceProfile": Recorded(records, autonamed, (), named),
         "aws:ec2/securityGroup:SecurityGroup": Recorded(

@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from werkzeug.wrappers import Request, Response
@@ -17,6 +18,16 @@ from gpufleet_sandbox.simulation import Context
 
 _NAMESPACE = "sandbox"
 _PAGE = 2
+_LISTS = {
+    "/20160918/volumes": "volume",
+    "/20160918/volumeAttachments": "volumeattachment",
+    "/20171215/fileSystems": "filesystem",
+    "/20171215/mountTargets": "mounttarget",
+    "/20171215/exports": "export",
+    "/20180608/secrets": "vaultsecret",
+    "/20180608/vaults": "vault",
+    "/20250228/lustreFileSystems": "lustrefilesystem",
+}
 _STATEMENT = re.compile(
     r"Allow dynamic-group id (\S+) to (read|manage) (\S+) in (?:tenancy|compartment id \S+) where (.*)"
 )
@@ -30,6 +41,9 @@ class OciPremises(Premises):
         self._handlers = host_handlers(oci.compute, self.objects)
         oci.api.route("GET", "/n", "objectstorage-namespaces", lambda request: _NAMESPACE)
         oci.api.route("GET", f"/n/{_NAMESPACE}/b/<bucket>/o", "objects", self._list)
+        oci.api.route("GET", f"/n/{_NAMESPACE}/b/<bucket>", "buckets", self._describe_bucket)
+        for path, kind in _LISTS.items():
+            oci.api.route("GET", path, path.rpartition("/")[2], partial(self._list_all, kind))
         for method in ("GET", "PUT", "DELETE"):
             oci.api.route(method, f"/n/{_NAMESPACE}/b/<bucket>/o/<path:name>", "objects", self._object)
 
@@ -98,6 +112,16 @@ class OciPremises(Premises):
         if name not in self.objects:
             raise not_found()
         return self.objects[name]
+
+    def _describe_bucket(self, request: Request, bucket: str) -> Object:
+        return self._tenancy.get(f"n/{_NAMESPACE}/b/{bucket}")
+
+    def _list_all(self, kind: str, request: Request) -> list[Object] | Object:
+        wanted = {
+            key: request.args[key] for key in ("availabilityDomain", "fileSystemId", "volumeId") if key in request.args
+        }
+        found = [one for one in self._tenancy.all(kind) if wanted.items() <= one.items()]
+        return {"items": found} if kind == "lustrefilesystem" else found
 
     def _list(self, request: Request, bucket: str) -> dict[str, Any]:
         names = sorted(name for name in self._bucket(bucket) if name >= request.args.get("start", ""))

@@ -31,13 +31,24 @@ class _Bucket(Stored):
         if body["name"] in self._objects:
             raise ServiceError(409, "BucketAlreadyExists", f"The bucket {body['name']} already exists.")
         self._objects[body["name"]] = {}
-        return super().make(resource, body)
+        return super().make(resource, {**body, "id": f"n/{body['namespace']}/b/{body['name']}"})
 
     def end(self, resource: Resource, stored: Object) -> None:
         if self._objects[stored["name"]]:
             raise ServiceError(409, "BucketNotEmpty", f"The bucket {stored['name']} is not empty.")
         del self._objects[stored["name"]]
         super().end(resource, stored)
+
+
+class _Vault(Stored):
+    def end(self, resource: Resource, stored: Object) -> None:
+        for key in self.tenancy.all("key"):
+            if key["managementEndpoint"] == self.outputs(resource, stored)["managementEndpoint"]:
+                self.tenancy.remove(key["id"])
+        super().end(resource, stored)
+
+    def outputs(self, resource: Resource, stored: Object) -> Properties:
+        return {**super().outputs(resource, stored), "managementEndpoint": f"https://{stored['id']}.invalid"}
 
 
 class _Secret(Stored):
@@ -95,9 +106,7 @@ def host_handlers(compute: Compute, objects: dict[str, dict[str, str]]) -> Handl
     tenancy, placed = compute.tenancy, ("availabilityDomain", "subnetId")
     return {
         "oci:ObjectStorage/bucket:Bucket": _Bucket(tenancy, objects),
-        "oci:Kms/vault:Vault": _Computing(
-            tenancy, "vault", ("vaultType",), lambda stored: {"managementEndpoint": "https://kms.sandbox.invalid"}
-        ),
+        "oci:Kms/vault:Vault": _Vault(tenancy, "vault", ("vaultType",)),
         "oci:Kms/key:Key": Stored(tenancy, "key", ("keyShape", "managementEndpoint", "protectionMode")),
         "oci:Vault/secret:Secret": _Secret(tenancy),
         "oci:Core/instance:Instance": _Instance(compute),

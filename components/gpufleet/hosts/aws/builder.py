@@ -71,7 +71,10 @@ class Ec2Builder(Builder):
 
     def grant(self, name: str, role: Role, secrets: Sequence[StoredSecret], parent: pulumi.Resource) -> None:
         site = self.facts.site
-        identity = aws.iam.Role(name, assume_role_policy=TRUST, tags=self.tags, opts=self.under(parent))
+        tags = {**self.tags, "Name": f"{self.stack.name}-{role}"}
+        identity = aws.iam.Role(
+            name, assume_role_policy=TRUST, force_detach_policies=True, tags=tags, opts=self.under(parent)
+        )
         names = pulumi.Output.all(*(secret.reference for secret in secrets))
         policy = aws.iam.RolePolicy(
             name,
@@ -80,7 +83,7 @@ class Ec2Builder(Builder):
             opts=self.under(parent),
         )
         profile = aws.iam.InstanceProfile(
-            name, role=identity.name, tags=self.tags, opts=self.under(parent, depends_on=[policy, self._bucket])
+            name, role=identity.name, tags=tags, opts=self.under(parent, depends_on=[policy, self._bucket])
         )
         self._profiles[role] = profile.name
 

@@ -9,10 +9,11 @@ from gpufleet.aws.session import NO_CREDENTIALS, AwsError, AwsSession
 from gpufleet.findings import Finding
 from gpufleet.hosts.aws import deployed, discover
 from gpufleet.hosts.aws.preflight import preflight
+from gpufleet.hosts.aws.tagged import Search
 from gpufleet.hosts.cloud import Cloud, Unreadable
 from gpufleet.hosts.facts import DeployedGroup, HostsFacts, bucket_name
 from gpufleet.hosts.plan import HostGroup
-from gpufleet.stack import Stack
+from gpufleet.stack import Stack, cloud_tags
 
 if TYPE_CHECKING:
     from gpufleet.hosts.builder import Builder
@@ -56,7 +57,8 @@ class Ec2Cloud(Cloud):
 
     def tagged_ids(self, stack: Stack, token: str) -> Mapping[str, Mapping[str, str]] | None:
         with _reading():
-            return deployed.tagged_ids(self._aws, stack, token)
+            bucket = bucket_name(self._account, self.region, stack)
+            return Search(self._aws, stack, bucket, cloud_tags(self.spec, stack)).tagged_ids(token)
 
     def console_command(self, host_id: str) -> str:
         return f"aws ec2 get-console-output --latest --output text --instance-id {host_id} --region {self.region}"

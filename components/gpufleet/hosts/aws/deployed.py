@@ -17,38 +17,19 @@ from gpufleet.stack import POOL_TAG, STACK_TAG, Stack
 _ALIVE = {"Name": "instance-state-name", "Values": ["pending", "running", "stopping", "stopped"]}
 _QUOTA = re.compile(r"VcpuLimitExceeded|vCPU limit|max ?spot ?instance ?count", re.IGNORECASE)
 _CAPACITY = re.compile(r"(sufficient|available|no spot)[\w. -]* capacity|CapacityExceeded|price", re.IGNORECASE)
-# By Pulumi type: the service, the operation, the list in its answer, and each item's id.
-_LISTS = {
-    "aws:autoscaling/group:Group": (
-        "autoscaling",
-        "describe_auto_scaling_groups",
-        "AutoScalingGroups",
-        "AutoScalingGroupName",
-    ),
-    "aws:ebs/volume:Volume": ("ec2", "describe_volumes", "Volumes", "VolumeId"),
-    "aws:ec2/launchTemplate:LaunchTemplate": (
-        "ec2",
-        "describe_launch_templates",
-        "LaunchTemplates",
-        "LaunchTemplateId",
-    ),
-    "aws:ec2/securityGroup:SecurityGroup": ("ec2", "describe_security_groups", "SecurityGroups", "GroupId"),
-    "aws:efs/fileSystem:FileSystem": ("efs", "describe_file_systems", "FileSystems", "FileSystemId"),
-    "aws:fsx/lustreFileSystem:LustreFileSystem": ("fsx", "describe_file_systems", "FileSystems", "FileSystemId"),
-}
 
 
 def read_groups(aws: AwsSession, stack: Stack | None) -> list[DeployedGroup]:
-    instances = _instances(aws, stack)
+    instances = read_instances(aws, stack)
     hosts = {found["InstanceId"]: _host(found) for found in instances}
     pools = aws.pages("autoscaling", "describe_auto_scaling_groups", "AutoScalingGroups", Filters=[_marked(stack)])
     groups = [
         DeployedGroup(
             pool["AutoScalingGroupName"],
-            _tags(pool).get("Name", ""),
+            tags_of(pool).get("Name", ""),
             pool["DesiredCapacity"],
             pool["AvailabilityZones"][0],
-            _tags(pool),
+            tags_of(pool),
             _members(pool.get("Instances", ()), hosts),
         )
         for pool in sorted(pools, key=lambda pool: pool["CreatedTime"], reverse=True)
@@ -101,28 +82,13 @@ def _cause(group: HostGroup, zone: str, said: str, region: str) -> Finding:
     return error("pool-failed", group.path, f"A launch failed. {evidence}", "Correct that; Auto Scaling keeps trying.")
 
 
-def tagged_ids(aws: AwsSession, stack: Stack, token: str) -> dict[str, dict[str, str]] | None:
-    if token == "aws:ec2/instance:Instance":
-        return {found["InstanceId"]: _tags(found) for found in _instances(aws, stack)}
-    if token not in _LISTS:
-        return None
-    service, operation, items, id_key = _LISTS[token]
-    return {
-        found[id_key]: _tags(found)
-        for found in aws.pages(service, operation, items)
-        if _tags(found).get(STACK_TAG) == stack.mark
-        # A boot disk goes with its instance.
-        and not any(attached.get("DeleteOnTermination") for attached in found.get("Attachments", ()))
-    }
-
-
 def _marked(stack: Stack | None) -> dict[str, Any]:
     if stack is None:
         return {"Name": "tag-key", "Values": [STACK_TAG]}
     return {"Name": f"tag:{STACK_TAG}", "Values": [stack.mark]}
 
 
-def _instances(aws: AwsSession, stack: Stack | None) -> list[dict[str, Any]]:
+def read_instances(aws: AwsSession, stack: Stack | None) -> list[dict[str, Any]]:
     launches = aws.pages("ec2", "describe_instances", "Reservations", Filters=[_marked(stack), _ALIVE])
     return [found for launch in launches for found in launch["Instances"]]
 
@@ -134,8 +100,8 @@ def _members(listed: Iterable[Mapping[str, str]], hosts: Mapping[str, Host]) -> 
 
 def _host(found: Mapping[str, Any]) -> Host:
     state, launched = found["State"]["Name"], found["LaunchTime"].timestamp()
-    return Host(found["InstanceId"], found["InstanceType"], state, launched, _tags(found))
+    return Host(found["InstanceId"], found["InstanceType"], state, launched, tags_of(found))
 
 
-def _tags(found: Mapping[str, Any]) -> dict[str, str]:
+def tags_of(found: Mapping[str, Any]) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in found.get("Tags", ())}

@@ -94,6 +94,7 @@ class OciBuilder(Builder):
             # A deleted secret holds its name for weeks, so each life of the stack needs its own.
             secret_name=self.firewall.apply(lambda life: f"{self._label(key)}-{life[-8:]}"),
             secret_content={"content_type": "BASE64", "content": content},
+            freeform_tags={**self.tags, "gpufleet-secret": key},
         )
         return StoredSecret(secret.id, secret.current_version_number)
 

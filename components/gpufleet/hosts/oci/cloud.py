@@ -10,9 +10,9 @@ from gpufleet.hosts.cloud import Cloud, Unreadable
 from gpufleet.hosts.facts import DeployedGroup, HostsFacts, Site, bucket_name
 from gpufleet.hosts.oci import deployed, discover, objects
 from gpufleet.hosts.oci.preflight import preflight
+from gpufleet.hosts.oci.tagged import Search
 from gpufleet.hosts.plan import HostGroup
 from gpufleet.oci.session import OciError, OciSession
-from gpufleet.oci.tagged import tagged_ids
 from gpufleet.stack import Stack
 
 if TYPE_CHECKING:
@@ -63,7 +63,9 @@ class OciCloud(Cloud):
             return deployed.causes(self._session, self._compartment, group, found)
 
     def tagged_ids(self, stack: Stack, token: str) -> Mapping[str, Mapping[str, str]] | None:
-        return tagged_ids(self._session, [self._compartment], stack.mark, token)
+        with _reading():
+            site = self._site(stack, self._namespace)
+            return Search(self._session, self._compartment, stack.mark, site).tagged_ids(token)
 
     def console_command(self, host_id: str) -> str:
         return f"oci compute console-history capture --instance-id {host_id} --region {self.region}"
