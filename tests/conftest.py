@@ -1,12 +1,11 @@
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
 
-pytest_plugins = [name for name in ("tests.support.rehearsal", "tests.support.cluster") if find_spec(name)]
+pytest_plugins = ["tests.support.rehearsal", "tests.support.cluster"]
 
 
 def pytest_configure():

@@ -3,7 +3,6 @@
 import sys
 import traceback
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -21,8 +20,7 @@ def _root() -> None:
 
 
 for _name in COMMANDS:
-    if find_spec(f"gpufleet_cli.{_name}"):
-        app.command(_name)(import_module(f"gpufleet_cli.{_name}").command)
+    app.command(_name)(import_module(f"gpufleet_cli.{_name}").command)
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ class Finding:
         return asdict(self)
 
     def __str__(self) -> str:
-        where = ", ".join(filter(None, (self.path, self.line and f"line {self.line}")))
+        where = ", ".join(filter(None, (self.path, f"line {self.line}" if self.line else "")))
         return f"{where}{': ' if where else ''}{self.message} [{self.rule}]\n  Fix: {self.fix}"
 
 

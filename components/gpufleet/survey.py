@@ -80,7 +80,7 @@ def _read_cluster(spec: FleetSpec, stack: Stack, cluster: Cluster) -> tuple[Loca
     if errors(findings):
         raise Refusal(*findings)
     try:
-        return locator, discover_installed(KubeApi(locator), cluster, stack), findings
+        return locator, discover_installed(KubeApi(locator), cluster), findings
     except KubeError as failure:
         message = f"Could not read what the cluster has installed: {failure}"
         raise Refusal(error("cluster-access", "kubernetes", message, "Check `kubectl get crds`, then retry.")) from None

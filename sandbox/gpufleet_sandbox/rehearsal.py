@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -137,8 +136,6 @@ def rehearse(sandbox: Sandbox, scene: Scene) -> Iterator[Rehearsal]:
         cleanup.callback(context.close)
         for name in simulator_names(spec):
             sandbox.check_interrupt()
-            if not (find_spec(f"{__package__}.{name}") and find_spec(f"{__package__}.{name}.simulator")):
-                continue
             simulator = import_module(f"{__package__}.{name}.simulator").SIMULATOR(context)
             context.simulators.append(simulator)
             simulator.start()

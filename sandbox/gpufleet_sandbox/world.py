@@ -2,7 +2,6 @@
 
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any, TypeVar
@@ -76,8 +75,7 @@ def read_world(path: Path) -> World:
 
 @cache
 def _modules() -> dict[str, ModuleType]:
-    names = {section: f"{__package__}.{package}" for section, package in PACKAGES.items()}
-    return {s: import_module(f"{n}.world") for s, n in names.items() if find_spec(n) and find_spec(f"{n}.world")}
+    return {section: import_module(f"{__package__}.{package}.world") for section, package in PACKAGES.items()}
 
 
 @cache

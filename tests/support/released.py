@@ -19,6 +19,7 @@ _ADDRESS = re.compile(r"127\.0\.0\.1:[0-9]+")
 def released(file_name, todays_text):
     path = FOLDER / file_name
     if not path.exists() and os.environ.get("GPUFLEET_SAVE_RELEASED"):
+        FOLDER.mkdir(exist_ok=True)
         path.write_text(todays_text)
     assert path.exists(), f"A new example needs {path}. {__doc__}"
     return path.read_text()

@@ -34,12 +34,6 @@ class Launch:
         return dict(self.instance_tags or self.tags)
 
 
-@dataclass(frozen=True)
-class InstanceGroup:
-    resource: pulumi.CustomResource  # the cluster network or the instance pool
-    configuration: pulumi.CustomResource
-
-
 def options(opts: pulumi.ResourceOptions, **more: Any) -> pulumi.ResourceOptions:
     """`opts` and `more`, ignoring the defined tags that a tenancy's tag defaults add."""
     ignored = ["definedTags", *more.pop("ignore_changes", ())]
@@ -66,9 +60,10 @@ def instance_group(
     opts: pulumi.ResourceOptions,
     after: Sequence[pulumi.Resource] = (),
     anew: bool = False,
-) -> InstanceGroup:
-    """`opts` has the parent and the provider. No instance is launched or removed before `after`.
+) -> pulumi.CustomResource:
+    """The cluster network or the instance pool. `opts` has the parent and the provider.
 
+    No instance is launched or removed before `after`.
     A new configuration reaches only new instances. With `anew` it replaces the whole group instead.
     """
     configuration = _configuration(name, launch, opts)
@@ -79,17 +74,17 @@ def instance_group(
         opts, protect=protect or None, custom_timeouts=PATIENT, depends_on=list(after), replace_on_changes=repointed
     )
     if launch.network == "cluster-network":
-        network = oci.core.ClusterNetwork(
+        network: pulumi.CustomResource = oci.core.ClusterNetwork(
             f"{name}-network",
             **common,
             instance_pools=[{"instance_configuration_id": configuration.id, "size": size}],
             placement_configuration=placement,
             opts=precious.merge(pulumi.ResourceOptions(ignore_changes=["instancePools[0].definedTags"])),
         )
-        return InstanceGroup(network, configuration)
+        return network
     if launch.network == "compute-cluster":
         placement["compute_cluster_id"] = compute_cluster(name, launch, protect, opts)
-    pool = oci.core.InstancePool(
+    pool: pulumi.CustomResource = oci.core.InstancePool(
         f"{name}-instances",
         **common,
         instance_configuration_id=configuration.id,
@@ -97,7 +92,7 @@ def instance_group(
         placement_configurations=[placement],
         opts=precious,
     )
-    return InstanceGroup(pool, configuration)
+    return pool
 
 
 def _configuration(name: str, launch: Launch, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:

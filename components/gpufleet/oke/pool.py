@@ -157,7 +157,7 @@ class OkeGpuPool(pulumi.ComponentResource):
         )
         launch = replace(launch, metadata=self._metadata())
         after = [*site.after, self.shrink]
-        group = instance_group(name, launch, size, plan.protect, self._child, after, anew=self._moves).resource
+        group = instance_group(name, launch, size, plan.protect, self._child, after, anew=self._moves)
         PoolDrain(
             DrainProvider(),
             f"{name}-drain",

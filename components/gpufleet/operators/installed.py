@@ -37,7 +37,6 @@ from gpufleet.operators.parts import (
     Part,
     crd_name,
 )
-from gpufleet.stack import Stack
 
 T = TypeVar("T")
 
@@ -117,7 +116,7 @@ class _Reader:
         return self.allowed(SECRET.plural, lambda: helm.release_status(self.api, part.release_namespace, part.release))
 
 
-def discover_installed(api: KubeApi, cluster: Cluster, stack: Stack | None = None) -> Installed:
+def discover_installed(api: KubeApi, cluster: Cluster) -> Installed:
     """It only reads. Raises `KubeError`, except for what the login is denied."""
     read, parts = _Reader(api), PARTS[cluster.platform]
     labelled = {name_of(found): labels_of(found) for found in read.all(NAMESPACE)}

@@ -262,6 +262,4 @@ class OciBuilder(Builder):
             reservation=group.reservation,
         )
         after = [*launch.after, *self._first]
-        return instance_group.instance_group(
-            name, details, group.size, group.protect, self.under(parent), after
-        ).resource.id
+        return instance_group.instance_group(name, details, group.size, group.protect, self.under(parent), after).id
