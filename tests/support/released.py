@@ -4,6 +4,7 @@
 never rewrites one: users hold states like these, and every later release must preview no change over them.
 """
 
+import base64
 import json
 import os
 import re
@@ -13,7 +14,9 @@ from pathlib import Path
 FOLDER = Path(__file__).parents[1] / "released"
 
 _ABOUT_THE_RUN = ("created", "modified", "sourcePosition", "stackTrace")
-_ADDRESS = re.compile(r"127\.0\.0\.1:[0-9]+")
+# In base64, a certificate and a cloud-config each begin with fixed letters.
+_USER_DATA = re.compile(r"I2Nsb3VkLWNvbmZpZwp7[A-Za-z0-9+/=]+")
+_PORT_OR_CERTIFICATE = re.compile(r"127\.0\.0\.1:[0-9]+|LS0tLS1CRUdJTiBDRVJU[A-Za-z0-9+/=]+")
 
 
 def released(file_name, todays_text):
@@ -31,22 +34,28 @@ def released_state(run, name):
     export = json.loads(run.run("pulumi", "stack", "export", "--show-secrets").stdout)
     today = [{k: v for k, v in one.items() if k not in _ABOUT_THE_RUN} for one in export["deployment"]["resources"]]
     saved = released(f"{name}.state.jsonl", "".join(json.dumps(one, sort_keys=True) + "\n" for one in today))
-    ports = _todays_ports(map(json.loads, saved.splitlines()), today)
-    moved = _ADDRESS.sub(lambda address: ports.get(address[0], address[0]), saved)
+    moved = _in_todays_world(saved, today)
     old = {**export, "deployment": {**export["deployment"], "resources": list(map(json.loads, moved.splitlines()))}}
     _import(run, old)
     yield
     _import(run, export)
 
 
-def _todays_ports(saved, today):
-    """The simulators listen on new ports in each run. A resource names them in the same order."""
+def _in_todays_world(saved, today):
+    """Each run has its own ports and certificate. A resource names them in the same order."""
+    by_urn = {resource["urn"]: json.dumps(resource, sort_keys=True) for resource in today}
+    todays = {}
+    for line in saved.splitlines():
+        found = (_PORT_OR_CERTIFICATE.findall(text) for text in (line, by_urn.get(json.loads(line)["urn"], "")))
+        todays.update(zip(*found, strict=False))
 
-    def addresses(resource):
-        return _ADDRESS.findall(json.dumps(resource, sort_keys=True))
+    def moved(text):
+        return _PORT_OR_CERTIFICATE.sub(lambda match: todays.get(match[0], match[0]), text)
 
-    by_urn = {resource["urn"]: addresses(resource) for resource in today}
-    return {old: new for one in saved for old, new in zip(addresses(one), by_urn.get(one["urn"], ()), strict=False)}
+    def moved_inside(match):
+        return base64.b64encode(moved(base64.b64decode(match[0]).decode()).encode()).decode()
+
+    return _USER_DATA.sub(moved_inside, moved(saved))
 
 
 def _import(run, export):

@@ -1,8 +1,9 @@
 """Everything that the simulated tenancy holds, as its REST API shows it."""
 
-import itertools
+import hashlib
 import json
 import threading
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
@@ -51,7 +52,7 @@ class Tenancy:
         self.lock = threading.RLock()
         self._objects: dict[str, Object] = {}
         self._existing: set[str] = set()
-        self._serial = itertools.count(1)
+        self._made: Counter[str] = Counter()
 
     @property
     def world(self) -> OciWorld:
@@ -77,7 +78,7 @@ class Tenancy:
     def add(self, kind: str, body: Object) -> Object:
         check_tags(body.get("freeformTags") or {})
         made = {
-            "id": f"ocid1.{kind}.oc1.sandbox.{next(self._serial):06}",
+            "id": self._new_id(kind, body),
             "lifecycleState": "AVAILABLE",
             "timeCreated": datetime.now(UTC).isoformat(timespec="microseconds"),
             "freeformTags": {},
@@ -86,6 +87,12 @@ class Tenancy:
         }
         self._objects[made["id"]] = made
         return made
+
+    def _new_id(self, kind: str, body: Object) -> str:
+        """The same in each run, whatever order Pulumi creates things in, so that a saved state still fits."""
+        name = f"{kind}/{body.get('displayName') or body.get('name')}"
+        self._made[name] += 1
+        return f"ocid1.{kind}.oc1.sandbox.{hashlib.sha256(f'{name}/{self._made[name]}'.encode()).hexdigest()[:12]}"
 
     def disown(self, id: str) -> None:
         """It was there before the stack, so it is no leftover."""
