@@ -19,6 +19,8 @@ from gpufleet_sandbox.world import parse_world
 STACKS = Path(__file__).parents[2] / "stacks"
 EXAMPLES = sorted(path.stem.removeprefix("Pulumi.") for path in STACKS.glob("Pulumi.*.yaml"))
 TIMEOUT = 900
+# Newer CLIs copy the stack's config into the dynamic providers' host, so any edit updates it.
+_CONFIG_COPIED = ("update", "pulumi:providers:pulumi-python", "default")
 
 
 def example(name):
@@ -46,7 +48,8 @@ class Result:
     def changes(self):
         """(op, type, name) of each step that changes something, in order."""
         changing = [step for step in self.steps if step["op"] not in ("same", "read", "refresh")]
-        return [(step["op"], step["type"], step["urn"].rpartition("::")[2]) for step in changing]
+        changes = [(step["op"], step["type"], step["urn"].rpartition("::")[2]) for step in changing]
+        return [change for change in changes if change != _CONFIG_COPIED]
 
 
 class Rehearsal:
