@@ -18,8 +18,9 @@ demo: setup
 	$(BIN)/gpufleet sandbox rosa
 	$(BIN)/gpufleet sandbox oke
 
+# Three processes fill two cores, since each spends part of its time waiting on the cluster.
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not extended'
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m 'not extended'
 
 test-upstream: setup
 	path=$$($(BIN)/python scripts/upstream_tools.py) && \

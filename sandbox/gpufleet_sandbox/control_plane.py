@@ -137,7 +137,8 @@ class ControlPlane:
             "--kube-api-qps=500",
             "--kube-api-burst=500",
         )
-        self._spawn("kube-scheduler", *common)
+        # A pod that was refused on a stale view of the nodes would otherwise wait five minutes for another try.
+        self._spawn("kube-scheduler", *common, "--pod-max-in-unschedulable-pods-duration=10s")
         self._spawn("kube-controller-manager", *common, f"--controllers={_CONTROLLERS}")
 
     def _spawn(self, program: str, *flags: str) -> None:

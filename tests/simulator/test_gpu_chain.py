@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpufleet.kube.api import EVENT, NODE, NVIDIA_DRIVER, POD
+from gpufleet.kube.api import DAEMON_SET, EVENT, NODE, NVIDIA_DRIVER, POD
 from gpufleet_sandbox.cluster.objects import is_ready, labels_of, make
 from tests.simulator.building import (
     A10,
@@ -50,6 +50,21 @@ def test_a_gpu_works_only_while_every_link_holds(cluster):
     c.until(lambda: not is_ready(c.nodes()[0]))
     c.rehearsal.change_world({})
     c.until(lambda: not c.nodes() and not c.api.list(POD, fields={"spec.nodeName": machine.node_name}))
+
+
+def test_a_daemons_pod_that_was_never_placed_goes_with_its_node(cluster):
+    c = cluster(oke(serve=A10))
+    [machine] = c.launch(taints=[])
+    too_large = {"name": "main", "image": SAMPLE, "resources": {"requests": {"cpu": 1000}}}
+    template = {"metadata": {"labels": {"app": "large"}}, "spec": {"containers": [too_large]}}
+    c.apply(
+        make(DAEMON_SET, "large", "default", spec={"selector": {"matchLabels": {"app": "large"}}, "template": template})
+    )
+    c.until(lambda: len(c.api.list(POD, "default")) == 3)
+    c.settle()
+    c.context.machines.terminate(machine.id)
+    c.settle()
+    assert len(c.api.list(POD, "default")) == 2
 
 
 def test_each_fault_stops_the_chain_at_its_own_link(cluster):

@@ -1,8 +1,8 @@
 """Machines become nodes: registration, the Ready condition, and removal."""
 
-from gpufleet.kube.api import NODE, Object
+from gpufleet.kube.api import NODE, POD, Object
 from gpufleet_sandbox.cluster.hardware import Host
-from gpufleet_sandbox.cluster.objects import condition, make, now
+from gpufleet_sandbox.cluster.objects import condition, dig, is_deleting, make, now, owner_of
 from gpufleet_sandbox.cluster.state import State
 from gpufleet_sandbox.machines import Machine
 from gpufleet_sandbox.serving import LOOPBACK
@@ -34,6 +34,22 @@ def reconcile(state: State, machines: list[Machine]) -> None:
         # A kubelet registers once: a Node that someone deletes stays away.
         elif not host.registered and host.machine.joins and state.after(host.machine.launched_at, BOOT_MINUTES):
             _register(state, host)
+
+
+def collect_stranded_pods(state: State) -> None:
+    """The real DaemonSet controller is not woken by a Node's deletion, so a pod that waits for that node would stay."""
+    for pod in state.store.all(POD):
+        if "nodeName" in pod["spec"] or is_deleting(pod):
+            continue
+        required = dig(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+        names = [
+            name
+            for term in dig(required, "nodeSelectorTerms") or ()
+            for field in term.get("matchFields", ())
+            for name in field["values"]
+        ]
+        if owner_of(pod).get("kind") == "DaemonSet" and names and not state.store.get(NODE, names[0]):
+            state.store.delete(POD, pod)
 
 
 def _register(state: State, host: Host) -> None:

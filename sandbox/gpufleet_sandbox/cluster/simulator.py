@@ -117,6 +117,7 @@ class ClusterSimulator(Simulator):
         machines = [*history.workers(state), *self.context.machines.running()]
         controllers = (
             partial(nodes.reconcile, machines=machines),
+            nodes.collect_stranded_pods,
             self._kubelets.reconcile,
             nfd.label_nodes,
             devices.advertise,
