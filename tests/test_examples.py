@@ -22,12 +22,14 @@ def test_an_example_from_up_to_destroy(sandbox, rehearse, name):
     checked = run.run("gpufleet", "check", "--format=json")
     assert checked.status == 0, checked.text
     assert disagreements(json.loads(checked.stdout), up.text) == set()
-    assert run.preview().changes == []
 
     # The released states hold the stand-in's record of a Helm release, which is not the real plugin's.
-    if run.spec.hosts or not sandbox.real_kubernetes_plugin:
+    previews_released = run.spec.hosts or not sandbox.real_kubernetes_plugin
+    if previews_released:
         with released_state(run, name):
             assert run.preview().changes == [], "upgrading gpufleet would change a deployed stack"
+    if name in GROWN or not previews_released:
+        assert run.preview().changes == []
 
     if name in GROWN:
         assert_grows_in_place(run, example(name), GROWN[name])

@@ -15,6 +15,7 @@ from gpufleet.findings import Refusal
 from gpufleet.interrupted import check_interrupted
 from gpufleet.report import report
 from gpufleet.spec.config import FLEET_KEY, SECRET_IN_FLEET, check_keys, secrets_in
+from gpufleet.spec.fleet import FleetSpec
 from gpufleet.spec.parse import parse
 from gpufleet.spec.project import find_project
 from gpufleet.spec.stackfile import StackFile, read_stack_file
@@ -31,18 +32,28 @@ def run() -> None:
             raise Refusal(SECRET_IN_FLEET)
         parsed = parse(raw)
         report([*check_keys(config, list(filter(is_config_secret, config))), *file.faults, *parsed.findings])
-        with ThreadPoolExecutor(1) as meanwhile:
-            interrupted = meanwhile.submit(check_interrupted, _qualified_stack_name())
-            # Imported late, so that a bad stack is refused before any cloud's SDK loads.
-            from gpufleet.fleet import GpuFleet
-        report(interrupted.result())
         stack = Stack(pulumi.get_project(), pulumi.get_stack(), secrets_in(config))
-        fleet = GpuFleet("gpufleet", parsed.require(), stack)
+        outputs = _deploy(parsed.require(), stack)
     except Refusal as refusal:
         located = Refusal(*file.locate(refusal.findings)) if file.text else refusal
         raise pulumi.RunError(f"gpufleet refused this stack.\n{located}") from None
-    for name, value in fleet.outputs.items():
+    for name, value in outputs.items():
         pulumi.export(name, value)
+
+
+def _deploy(spec: FleetSpec, stack: Stack) -> dict[str, Any]:
+    with ThreadPoolExecutor(1) as meanwhile:
+        interrupted = meanwhile.submit(check_interrupted, _qualified_stack_name())
+        # Imported late, so that a bad stack is refused before any cloud's SDK loads.
+        from gpufleet.fleet import GpuFleet
+        from gpufleet.survey import survey
+
+        try:
+            surveyed = survey(spec, stack)
+        finally:  # this refusal wins, since what a killed run left may be the cause of the survey's
+            report(interrupted.result())
+    report(surveyed.findings)
+    return GpuFleet("gpufleet", spec, stack, surveyed).outputs
 
 
 def _qualified_stack_name() -> str:

@@ -169,6 +169,7 @@ def test_on_rosa_other_gpus_block_the_uninstall_and_one_operator_can_be_handed_o
     c.until(lambda: c.gpus() == len(ours))
 
 
+@pytest.mark.extended
 def test_two_ephemeral_runs_share_the_operators_and_each_removes_only_what_it_installed(cluster, capsys):
     template = rosa({"serve": {**G5, "timeSlices": 2}}, scheduler="kueue", teams={"ml": 1})
     first, second = ephemeral(template, "one"), ephemeral(template, "two")
@@ -293,6 +294,7 @@ checked_operators("gpus", Cluster("oke", "mine", "1.35.0"), Locator(), spec=spec
 """
 
 
+@pytest.mark.extended
 def test_through_the_engine_a_hand_written_program_installs_and_existing_uninstalls_nothing(cluster):
     c = cluster(oke())
     r = c.rehearsal

@@ -71,6 +71,7 @@ def test_adopt_then_drift_a_rename_and_a_new_type_then_destroy(rehearse):
     assert not [secret for secret in credentials(rehearsal.context) if secret in shown]
 
 
+@pytest.mark.extended
 def test_up_destroy_up_on_classic_with_tokens_that_keep_expiring(rehearse):
     rehearsal = rehearse("rosa", {"rosa": {"topology": "classic", "tokenSeconds": 30}})
     rehearsal.up()

@@ -53,6 +53,7 @@ def test_a_failing_command_sees_only_its_namespace_and_leaves_nothing(rehearse):
     assert_nothing_left(rehearsal)
 
 
+@pytest.mark.extended
 def test_sigterm_during_up_leaves_nothing(rehearse, tmp_path):
     rehearsal = rehearse("rosa", SLOW)
     with rehearsal.start(*EPHEMERAL, "--id=pr-1", "--", "touch", tmp_path / "ran") as run:
