@@ -221,6 +221,7 @@ def test_nfd_runs_on_an_openshift_whose_operator_needs_an_image_and_takes_no_tol
     c.until(lambda: c.gpus("serve") == 8)
 
 
+@pytest.mark.extended
 def test_a_team_that_leaves_loses_its_queue_and_keeps_its_namespace(cluster):
     fleet = oke(operators=EXISTING, scheduler="kueue", teams={"a": 1, "b": 0})
     c = cluster(fleet, {"cluster": {"installed": ["nfd", "gpu-operator"]}})

@@ -5,7 +5,7 @@ import pytest
 from gpufleet.kube.api import CONFIG_MAP, KubeApi
 from gpufleet.kube.cluster import Locator
 
-pytestmark = pytest.mark.e2e
+pytestmark = [pytest.mark.e2e, pytest.mark.extended]
 
 PROGRAM = """
 import pulumi, pulumi_kubernetes as k

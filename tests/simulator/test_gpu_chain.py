@@ -67,6 +67,7 @@ def test_a_daemons_pod_that_was_never_placed_goes_with_its_node(cluster):
     assert len(c.api.list(POD, "default")) == 2
 
 
+@pytest.mark.extended
 def test_each_fault_stops_the_chain_at_its_own_link(cluster):
     c = cluster(oke(serve=A10))
     install_operator(c)
@@ -104,6 +105,7 @@ def test_each_fault_stops_the_chain_at_its_own_link(cluster):
     assert [found[:2] for found in stuck(c, "nvidia-driver-daemonset")] == [("k8s-driver-manager", "CrashLoopBackOff")]
 
 
+@pytest.mark.extended
 def test_drivers_sharing_and_upgrades_follow_each_pools_objects(cluster):
     c = cluster(oke(old={**A10, "type": "VM.GPU3.1"}, sliced=A10, split={**H100, "size": 1}))
     slices = "version: v1\nsharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}"
@@ -134,6 +136,7 @@ def test_drivers_sharing_and_upgrades_follow_each_pools_objects(cluster):
     c.until(lambda: c.gpus("sliced") == 2)
 
 
+@pytest.mark.extended
 def test_nccl_falls_back_to_tcp_and_still_succeeds(cluster):
     c = cluster(oke(train=H100), {"cluster": {"installed": ["nfd", "gpu-operator"]}})
     c.launch()
@@ -161,6 +164,7 @@ def test_nccl_falls_back_to_tcp_and_still_succeeds(cluster):
     assert bandwidth("dead", **{"rdma/roce": 1}) < 10
 
 
+@pytest.mark.extended
 def test_nodes_and_drivers_wait_for_their_simulated_minutes(cluster):
     c = cluster(oke(serve=A10), {"secondsPerMinute": 60, "cluster": {"installed": ["nfd", "gpu-operator"]}})
     [machine] = c.launch()

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.e2e
 PACKAGE, HOME = "gpu-operator-certified", "nvidia-gpu-operator"
 
 
+@pytest.mark.extended
 def test_olm_installs_only_what_resolves_and_leaves_its_csv_behind(cluster):
     c = cluster("rosa", {"cluster": {"installed": ["nfd"], "channels": ["v26.3", "v26.7"]}})
     listing = c.api.get(PACKAGE_MANIFEST, PACKAGE, "openshift-marketplace")
@@ -102,6 +103,7 @@ def test_kueue_admits_within_quota_and_what_a_cohort_lends(cluster):
         start_job(c, "unrelated", {})
 
 
+@pytest.mark.extended
 def test_a_killed_install_and_a_stale_crd_get_in_the_way(cluster):
     killed = {"chart": "node-feature-discovery", "status": "pending-install"}
     c = cluster(oke(serve=A10), {"faults": ["stale-crd"], "cluster": {"releases": [killed]}})
