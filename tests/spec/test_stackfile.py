@@ -60,6 +60,10 @@ def test_a_file_reads_the_same_however_it_was_saved(way):
         (CLEAN + "        labels: {a.b/c: 1.30}\n", 13, "quotes"),
         (CLEAN + "  gpufleet:kubeconfg: x\n", 13, "`gpufleet:kubeconfig`"),
         (CLEAN.replace("research", "{secure: abc}"), 2, "holds a secret"),
+        (f"```yaml\n{CLEAN}```\n", 1, "code fence"),
+        (CLEAN + "<<<<<<< HEAD\n        diskGb: 300\n=======\n>>>>>>> main\n", 13, "merge conflict"),
+        (CLEAN.replace("owner: ", "owner:\u00a0"), 3, "no-break"),
+        (CLEAN.replace("      b:", "\u00a0" * 6 + "b:"), 10, "no-break"),  # valid YAML, without the pool
         ("- a\n", 1, "not a Pulumi stack file"),
         ("", 1, "no `gpufleet:fleet`"),
     ],
@@ -68,6 +72,24 @@ def test_a_fault_is_named_at_its_line(content, line, says):
     [finding] = errors(findings_of(content))
     assert finding.line == line
     assert says in str(finding)
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [(CLEAN.replace(" ", "\u00a0"), 2), (CLEAN + "        labels: {a:\u202fb}\n", 13)],
+    ids=["every space", "in braces"],
+)
+def test_a_special_space_is_named_before_the_errors_that_it_causes(content, line):
+    first = errors(findings_of(content))[0]
+    assert (first.line, "no-break" in first.message) == (line, True)
+
+
+def test_a_special_space_in_a_value_or_a_comment_is_only_text():
+    content = CLEAN.replace("équipe-ml", "équipe\u00a0ml  # note:\u00a0ours")
+    file = load_stack_file(content.encode())
+    assert (file.fleet["owner"], file.faults) == ("équipe\u00a0ml", ())
+    [finding] = findings_of(content.replace("    rosa", "\trosa"))
+    assert "never tabs" in finding.fix
 
 
 def test_a_credential_in_plain_text_draws_a_warning_that_does_not_repeat_it():

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from gpufleet.findings import Finding, Refusal, error
-from gpufleet.spec import limits
+from gpufleet.spec import limits, stray_text
 
 KeyPath = tuple[str, ...]
 _LEVELS_ABOVE_FLEET = 2  # the file, and `config`
@@ -35,6 +35,8 @@ def load(text: str) -> Document:
         line = failure.problem_mark.line + 1 if failure.problem_mark else 1
         if "nesting depth" in str(failure.problem):  # libyaml looks ahead, so it can meet its own limit before ours
             raise Refusal(replace(limits.TOO_DEEP, line=line)) from None
+        if stray := stray_text.before_syntax_error(text, line):
+            raise Refusal(stray) from None
         fix = "Indent with spaces, never tabs, and quote any value that holds `: ` or starts with a symbol."
         raise _refusal(f"This is not valid YAML: {failure.problem}.", fix, line) from None
     except yaml.YAMLError:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpufleet.findings import Finding, Refusal, error, errors
-from gpufleet.spec import limits, pulumi_yaml
+from gpufleet.spec import limits, pulumi_yaml, stray_text
 from gpufleet.spec.base import squash
 from gpufleet.spec.config import FLEET_KEY as FLEET_KEY
 from gpufleet.spec.config import SECRET_IN_FLEET, check_keys
@@ -85,6 +85,10 @@ def _decode(content: bytes) -> str:
 
 
 def _misread(loaded: pulumi_yaml.Document) -> Iterator[Finding]:
+    for path, line in loaded.lines.items():
+        if (len(path) <= len(_FLEET_PATH) or path[:2] == _FLEET_PATH) and (stray := stray_text.in_key(path[-1], line)):
+            yield stray
+            break
     for path, (written, arrives) in loaded.misread.items():
         if path[:2] == _FLEET_PATH:
             fix = "Put it in quotes if it is text, or write the number without extra zeros."
