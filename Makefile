@@ -1,17 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each test process would otherwise compile the tests, and whatever `setup` leaves out, anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint test-upstream bench docs pictures
 
 setup: .venv/.installed
 
-# Bytecode is compiled now because a cloud's SDK takes several seconds to import without it.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraints constraints.txt \
-		--editable '.[sandbox]' --group dev
-	$(BIN)/python -m compileall -q components policies cli sandbox
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt --editable '.[sandbox]' --group dev
+	$(BIN)/python scripts/compile_bytecode.py
 	touch $@
 
 demo: setup
