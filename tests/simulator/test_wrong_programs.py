@@ -59,6 +59,7 @@ def test_without_a_toleration_no_gpu_is_advertised_while_the_operator_says_ready
     assert (c.gpus(), verdict(c)) == (0, ("ready", "Reconciled"))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("platform", FLEETS)
 def test_a_pools_own_taint_is_tolerated_from_nfd_to_vector_add(rehearse, platform):
     rehearsal = rehearse(FLEETS[platform])
