@@ -12,9 +12,13 @@ from tests.support.verdicts import disagreements
 pytestmark = pytest.mark.e2e
 
 GROWN = {"rosa": "nvidia-gpu-pool", "oke": "serve"}
+# Their kinds of pool are in other examples too, so they give way to keep CI short.
+EXTENDED = ("mig", "runai")
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.extended) if name in EXTENDED else name for name in EXAMPLES]
+)
 def test_an_example_from_up_to_destroy(sandbox, rehearse, name):
     run = rehearse(name)
     up = run.up(policy=True)

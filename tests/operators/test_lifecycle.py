@@ -98,6 +98,7 @@ def terminate(c, machines):
     c.until(lambda: not {machine.node_name for machine in machines} & set(names(c, NODE)))
 
 
+@pytest.mark.extended
 def test_edits_on_oke_restart_no_driver_and_destroy_leaves_nothing(cluster):
     big = {**H100, "size": 1}
     c = cluster(oke({"serve": big}))

@@ -55,6 +55,7 @@ def stacks(rehearsal):
     return {one["name"]: one["current"] for one in json.loads(rehearsal.run("pulumi", "stack", "ls", "--json").stdout)}
 
 
+@pytest.mark.extended
 def test_the_fixture_carries_secrets_over_and_a_failed_destroy_is_loud_until_reaped(rehearsal):
     folder = rehearsal.project.directory
     (folder / "test_users.py").write_text(USERS_TEST)
