@@ -26,8 +26,8 @@ class Finding:
         return f"{where}{': ' if where else ''}{self.message} [{self.rule}]\n  Fix: {self.fix}"
 
 
-def error(rule: str, path: str, message: str, fix: str) -> Finding:
-    return Finding(rule, "error", path, message, fix)
+def error(rule: str, path: str, message: str, fix: str, line: int | None = None) -> Finding:
+    return Finding(rule, "error", path, message, fix, line)
 
 
 def warning(rule: str, path: str, message: str, fix: str) -> Finding:

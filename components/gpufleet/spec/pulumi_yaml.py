@@ -73,7 +73,7 @@ def _timestamp(written: str) -> str | None:
 
 
 def _refusal(message: str, fix: str, line: int) -> Refusal:
-    return Refusal(replace(error("stack-file", "", message, fix), line=line))
+    return Refusal(error("stack-file", "", message, fix, line))
 
 
 def _limit(finding: Finding, event: Any) -> Refusal:

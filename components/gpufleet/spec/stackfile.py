@@ -68,27 +68,32 @@ def load_stack_file(content: bytes) -> StackFile:
     document = {} if loaded.value is None else loaded.value
     if not isinstance(document, dict) or not isinstance(document.get("config") or {}, dict):
         fix = f"Start it with `config:` and, indented under that, `{FLEET_KEY}:`."
-        raise Refusal(replace(error("stack-file", "", "This is not a Pulumi stack file.", fix), line=1))
+        raise Refusal(error("stack-file", "", "This is not a Pulumi stack file.", fix, line=1))
     if limit := next(filter(None, map(limits.exceeded, (document.get("config") or {}).values())), None):
         raise Refusal(replace(limit, line=loaded.lines.get(_FLEET_PATH, 1)))
     lines = {squash(".".join(path[2:])): line for path, line in loaded.lines.items() if path[:2] == _FLEET_PATH}
     lines |= {squash(path[1]): line for path, line in loaded.lines.items() if path[:-1] == ("config",)}
-    return StackFile(text, document, lines, tuple(_misread(loaded)))
+    return StackFile(text, document, lines, (*_first_stray_space(loaded), *_misread(loaded)))
 
 
 def _decode(content: bytes) -> str:
     try:
         return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError as failure:
-        finding = error("stack-file", "", "The file is not UTF-8, so Pulumi cannot read it.", "Save it as UTF-8.")
-        raise Refusal(replace(finding, line=content[: failure.start].count(b"\n") + 1)) from None
+        message = "The file is not UTF-8, so Pulumi cannot read it."
+        line = content[: failure.start].count(b"\n") + 1
+        raise Refusal(error("stack-file", "", message, "Save it as UTF-8.", line)) from None
 
 
-def _misread(loaded: pulumi_yaml.Document) -> Iterator[Finding]:
+def _first_stray_space(loaded: pulumi_yaml.Document) -> Iterator[Finding]:
+    """Keys above the fleet count too, since a line that loses its indentation lands there."""
     for path, line in loaded.lines.items():
         if (len(path) <= len(_FLEET_PATH) or path[:2] == _FLEET_PATH) and (stray := stray_text.in_key(path[-1], line)):
             yield stray
-            break
+            return
+
+
+def _misread(loaded: pulumi_yaml.Document) -> Iterator[Finding]:
     for path, (written, arrives) in loaded.misread.items():
         if path[:2] == _FLEET_PATH:
             fix = "Put it in quotes if it is text, or write the number without extra zeros."

@@ -1,7 +1,6 @@
 """What a paste or a merge leaves in a stack file, which YAML's own errors do not name."""
 
 import re
-from dataclasses import replace
 
 from gpufleet.findings import Finding, error
 
@@ -24,14 +23,10 @@ def before_syntax_error(text: str, last_line: int) -> Finding | None:
     for number, line in enumerate(text.split("\n")[:last_line], 1):
         for pattern, cause in _CAUSES.items():
             if pattern.match(line):
-                return _finding(cause, number)
+                return error("stack-file", "", *cause, number)
     return None
 
 
 def in_key(key: str, line: int) -> Finding | None:
     """The file is valid YAML then, but the key has lost its place or its value."""
-    return _finding(_SPACE_CAUSE, line) if _MISPLACED_SPACE.match(key) else None
-
-
-def _finding(cause: tuple[str, str], line: int) -> Finding:
-    return replace(error("stack-file", "", *cause), line=line)
+    return error("stack-file", "", *_SPACE_CAUSE, line) if _MISPLACED_SPACE.match(key) else None

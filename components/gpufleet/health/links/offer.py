@@ -12,7 +12,7 @@ from gpufleet.health.wanted import WantedPool
 from gpufleet.kube.api import Object
 
 _PLUGIN = re.compile(r"nvidia.*device-plugin|device-plugin.*nvidia")
-# Other plugins, Run:ai's among them, and helpers that a chart names after NVIDIA's.
+# Other plugins (Run:ai's, and NVIDIA's own for virtual machines), and helpers that a chart names after NVIDIA's.
 _NOT_A_GPU_PLUGIN = re.compile(r"sriov|rdma|sandbox|kubevirt|runai|mps-control|validator|feature-discovery")
 _OKE_SWITCH = "oci.oraclecloud.com/disable-gpu-device-plugin=true"
 _REPLACE = "Look for Xid errors in `dmesg` and `nvidia-smi -q`. Reboot the node, and replace it if that does not help."
