@@ -1,6 +1,7 @@
 """One seeded trial: an example goes up and comes down through faults, as a user who follows the messages would."""
 
 import random
+import re
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,8 @@ RECOVERIES = {
     "gpufleet recover": ("gpufleet", "recover"),
     "EOF": ("gpufleet", "recover"),
 }
+# An API server that goes down during an install leaves the release pending.
+UNINSTALL = re.compile(r"`(helm uninstall [\w-]+ -n [\w-]+)`")
 
 
 class Trial:
@@ -69,11 +72,13 @@ class Trial:
 
     def _converge(self, operation):
         """The next run succeeds, or names a recovery that has not been tried."""
-        untried = dict(RECOVERIES)
+        tried = set()
         while (result := getattr(self.run, operation)(ok=None)).status:
-            named = next((name for name in untried if name in result.text), None)
+            known = RECOVERIES | {command: command.split() for command in UNINSTALL.findall(result.text)}
+            named = next((name for name in known if name in result.text and name not in tried), None)
             assert named, f"`pulumi {operation}` failed and named no new recovery:\n{result.text}"
-            recovery = self.run.run(*untried.pop(named))
+            tried.add(named)
+            recovery = self.run.run(*known[named])
             assert recovery.status == 0 or (named == "EOF" and "pulumi cancel" in recovery.text), recovery.text
             self.happened[named] += 1
             self.results += [result, recovery]
